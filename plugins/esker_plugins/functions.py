@@ -39,7 +39,7 @@ def rastrigin(x: Points) -> Any:
 def ackley(x: Points) -> Any:
     """A narrow global basin, surrounded by many shallow local minima."""
     radial_term = 20 * (1 - np.exp(-0.2 * np.sqrt((x * x).mean(axis=-1))))
-    return radial_term + np.e - np.exp(np.cos(2 * np.pi * x).mean(axis=-1))
+    return radial_term + np.exp(1) - np.exp(np.cos(2 * np.pi * x).mean(axis=-1))
 
 
 @lru_cache(maxsize=4)

@@ -58,7 +58,8 @@ class AugmentedLagrangian:
         medians = np.sort(table[is_typical], axis=0)[np.count_nonzero(is_typical) // 2]
         gamma, omega = self._update_coefficients(medians, inequality_count, state.n)
         if self._detect_infeasibility(state.status.best_violation):
-            return np.where(is_finite, layout.sum_violations(state.violations), np.inf)
+            totals: Vector = np.where(is_finite, layout.sum_violations(state.violations), np.inf)
+            return totals
 
         floor = -gamma / omega  # below this, an inequality has no effect
         floor[inequality_count:] = -np.inf
@@ -153,7 +154,8 @@ def _rank_candidates(
     gains = -(f + g.dot(gamma)).dot(g) / np.hypot(1, 0.3 * slack)
     kept = (-gamma).argsort(kind="stable")[:kept_count]
     gains[kept[gamma[kept] > 0]] = gains[inequality_count:] = np.inf
-    return np.where(slack < MAX_SLACK, -gains, np.inf).argsort(kind="stable")
+    order: Rows = np.where(slack < MAX_SLACK, -gains, np.inf).argsort(kind="stable")
+    return order
 
 
 def _fit_multipliers(f: Vector, g: Points, slack: Vector, inequality_count: int) -> Vector:

@@ -46,7 +46,7 @@ class Bfgs:
         self.value_to_beat, self.batch_size = value_to_beat, batch_size
         self.steps = np.minimum(initial.sigma * initial.coordinate_scaling, (upper - lower) / 3)
         self.ranges, self.correlation = upper - lower, initial.correlation
-        self.transform = SmoothTransform() if np.isfinite([lower, upper]).any() else None
+        self.transform = SmoothTransform() if np.isfinite(np.append(lower, upper)).any() else None
         if self.transform:  # in sample space, an active bound is a smooth local minimum
             self.transform.start(lower, upper, self.steps)
             gap = 1e-4 * self.transform.margin  # the gradient is 0 exactly at the bound

@@ -44,7 +44,7 @@ class CoordinateProfile:
             return self.unprobed_bounds.pop()
         xs, fs = np.array(self.positions), np.array(self.values) - self.best_value
         local_minima = np.flatnonzero((fs[1:-1] <= fs[:-2]) & (fs[1:-1] <= fs[2:]))
-        self.is_unimodal = len(local_minima) + (fs[0] < fs[1]) + (fs[-1] < fs[-2]) <= 1
+        self.is_unimodal = bool(len(local_minima) + (fs[0] < fs[1]) + (fs[-1] < fs[-2]) <= 1)
         if len(xs) % 4:
             candidates = []
             for i in local_minima.tolist():

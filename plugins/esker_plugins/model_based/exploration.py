@@ -37,7 +37,8 @@ def select_rows(archive: ModelArchive) -> Rows:
     cells = np.rint(offsets / CELL_SIZE) @ np.sqrt(np.arange(offsets.shape[1]) + np.pi)
     kept = np.unique(cells, return_index=True)[1]
     nearest = np.argsort(np.linalg.norm(offsets[kept], axis=1), kind="stable")[:MAX_POINT_COUNT]
-    return order[kept[nearest]]
+    rows: Rows = order[kept[nearest]]
+    return rows
 
 
 def perturb_point(

@@ -24,7 +24,8 @@ class Frame(NamedTuple):
     directions: Matrix  # (reals, k): the continuous part of d -> change of x
 
     def encode_features(self, features: Points) -> Points:
-        return (features - self.features) @ self.inverse.T
+        displacements: Points = (features - self.features) @ self.inverse.T
+        return displacements
 
     def encode_points(self, domain: ModelDomain, points: Points) -> Points:
         return self.encode_features(domain.encode_points(points))

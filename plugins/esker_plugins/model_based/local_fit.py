@@ -97,7 +97,9 @@ class LocalFit(NamedTuple):
         allowance = 0.5 * max(
             float(merit.fit_penalty(predicted, multipliers).compute_gain(predicted)), 0
         )
-        return margins * allowance / max(float(abs(multipliers) @ margins), allowance, TINY)
+        cost = max(float(abs(multipliers) @ margins), allowance, TINY)
+        limited: Vector = margins * allowance / cost
+        return limited
 
     def select_step(
         self,

@@ -23,7 +23,8 @@ def compute_gaps(archive: ModelArchive, frame: Frame, feature_count: int) -> Mat
     """
     displacements = frame.encode_features(archive.features)[:, :feature_count]
     near = displacements[np.linalg.norm(displacements, axis=1) < 3]
-    return np.linalg.inv(np.eye(feature_count) + near.T @ near / 0.3**2)
+    gaps: Matrix = np.linalg.inv(np.eye(feature_count) + near.T @ near / 0.3**2)
+    return gaps
 
 
 def list_design_axes(domain: ModelDomain, center: Vector, rng: np.random.Generator) -> list[int]:
@@ -111,9 +112,8 @@ def sample_step(
             step = fit.select_step(domain, bases, step if k else None, rng.uniform(0, 2), excluded)
         if step is None:
             return None
-        jitter: Vector = np.multiply(
-            min_jitter + 0.5 * rng.random(), rng.standard_normal(k)
-        ) / math.sqrt(k or 1)
+        length = min_jitter + 0.5 * rng.random()
+        jitter = np.asarray(length * rng.standard_normal(k)) / math.sqrt(k or 1)
         point = fit.frame.move_point(domain, step.point, jitter)
         if point is not None and compute_key(point) not in excluded:
             return point

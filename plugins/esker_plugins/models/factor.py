@@ -41,7 +41,8 @@ class FactorModel:
         return self.standard_deviations
 
     def matrix(self) -> Matrix:
-        return self.factor @ self.factor.T
+        covariance: Matrix = self.factor @ self.factor.T
+        return covariance
 
     def update(self, decay_factor: float, left: Points, right: Points) -> None:
         """Set A ← decay_factor A + Σ leftᵢ rightᵢᵀ."""

@@ -57,4 +57,5 @@ class LowRankModel:
 
     def matrix(self) -> Matrix:
         rows = self.transform(np.eye(self.vectors.shape[1]))
-        return rows.T @ rows
+        covariance: Matrix = rows.T @ rows
+        return covariance

@@ -64,7 +64,8 @@ class DiscreteSpace:
         values = point[self.columns]
         if (grid := self.domain.grid) is not None:
             values[: len(grid.columns)] = grid.to_integers(point[grid.columns])
-        return values - self.lowest + 0.0
+        offsets: Vector = values - self.lowest + 0.0
+        return offsets
 
     def _visit_levels(self, levels: Vector) -> bool:
         """Mark a point as visited, and return whether it was new."""

@@ -86,4 +86,5 @@ def _compute_area_improvements(candidates: Points, front: Points) -> Vector:
     last = (-heights[1:]).searchsorted(-y)  # the last step above the candidate
     improvements = (heights[first] - y) * (edges[first] - x)
     improvements += areas[last] - areas[first] - y * (edges[last] - edges[first])
-    return np.where(last >= first, np.maximum(improvements, 0), 0)
+    volumes: Vector = np.where(last >= first, np.maximum(improvements, 0), 0)
+    return volumes

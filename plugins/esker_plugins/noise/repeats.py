@@ -80,7 +80,7 @@ class UncertaintyHandling:
         second = [compute_average(results[-repeats:]) for results in trials]
         ranks = np.argsort(np.transpose([first, second]), axis=None, kind="stable").argsort() + 1
         changes = [
-            _compute_excess_rank_change(ranks[2 * row], ranks[2 * row + 1], count)
+            _compute_excess_rank_change(ranks.item(2 * row), ranks.item(2 * row + 1), count)
             for row in range(count)
             if len(trials[row]) > repeats
         ]

@@ -49,7 +49,7 @@ def estimate_multipliers(data: Dataset, design: Design, local: LocalModel) -> li
     descent = -local.outputs[0].sign * gradient
     normals = np.array([limit.gradient for limit in limits]).T  # (variables, limits)
     norms = np.linalg.norm(normals, axis=0)
-    directions = np.array([limit.direction for limit in limits])
+    directions = np.array([limit.direction for limit in limits], float)
     if np.linalg.matrix_rank(normals / norms, MIN_SINGULAR_VALUE) < len(limits):
         raise ModelUnavailableError(
             "The active limits are linearly dependent, so no single one has a unique gain."

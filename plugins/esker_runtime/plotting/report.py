@@ -203,7 +203,7 @@ def _rank_rows(data: Dataset) -> Rows:
     """Order the successful rows by violation, and then by the first objective."""
     rows = data.find_rows("feasible", "infeasible")
     violations = data.columns.get("violation", np.zeros(len(data.points)))
-    return rows[np.lexsort((data.compute_costs()[rows, 0], violations[rows]))]
+    return np.asarray(rows[np.lexsort((data.compute_costs()[rows, 0], violations[rows]))])
 
 
 def _describe_workload(data: Dataset, workers: Any) -> Section | None:

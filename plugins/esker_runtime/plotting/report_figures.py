@@ -156,7 +156,7 @@ def plot_workload(workload: Workload, worker_count: int | None) -> Any:
     style_chart(histogram, "durations", xlabel=unit, ylabel="calls")
     lower, upper = 0.99 * durations.min() / factor, 1.01 * durations.max() / factor
     is_log = upper > 30 * lower
-    edges = (np.geomspace if is_log else np.linspace)(lower, upper, 41)
+    edges = np.geomspace(lower, upper, 41) if is_log else np.linspace(lower, upper, 41)
     histogram.stairs(np.histogram(durations / factor, edges)[0], edges, fill=True, color=BLUE)
     histogram.set_xscale("log" if is_log else "linear")
     unit, factor = _choose_time_unit(workload.elapsed_seconds)

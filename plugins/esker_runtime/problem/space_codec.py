@@ -92,7 +92,8 @@ class SpaceCodec:
         )
         self.stepped_columns = np.flatnonzero([name in self.grids for name in self.numeric_names])
         self.grid_table = np.reshape([grid[:3] for grid in self.grids.values()], (-1, 3)).T
-        self.step_limits = np.reshape([space[name].limits for name in self.grids], (-1, 2)).T  # type: ignore[union-attr]
+        step_limits: list[Any] = [space[name].limits for name in self.grids]  # type: ignore[union-attr]
+        self.step_limits = np.array(step_limits, float).reshape(-1, 2).T
         self.has_only_floats = len(self.numeric_names) == len(space) and not len(
             self.integer_columns
         )

@@ -40,7 +40,7 @@ def build_table(
 def find_errors(evaluations: Evaluations) -> list[tuple[int, str | None]]:
     """Return the id and the error message of each failed row, and log them."""
     details, failures = evaluations.details, []
-    for row in (evaluations.values == np.inf).nonzero()[0]:
+    for row in np.flatnonzero(evaluations.values == np.inf).tolist():
         point_id, error = evaluations.ids[row], details and details[row] and details[row].error
         reason = error or "The value or a constraint is not finite."
         log.info("Evaluation %d failed: %s", point_id, reason, extra={"has_error": bool(error)})
