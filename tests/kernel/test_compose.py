@@ -93,8 +93,49 @@ def test_registered_parts_and_presets_work_by_name(scratch_registry):
     optimizer = esker.Optimizer([0, 0], 1.0, strategy="shrinking")
     run_batches(optimizer, make_sphere(), 3)
     assert optimizer.sigma == 1 / 8
-    with pytest.raises(CompositionError, match="esker already has that name"):
-        esker.register("csa", Halve)
+    with pytest.raises(CompositionError, match="already has that name"):
+        exec("esker.register('halve', Halve())", {"esker": esker, "Halve": Halve})
+
+
+def test_plugin_takes_a_builtin_name_and_presets_keep_their_parts(scratch_registry, tmp_path):
+    class Adam:
+        @esker.hookimpl
+        def update_mean(self, mean):
+            return mean
+
+    builtin = type(compose("openai-es").mean)
+    esker.register("adam", Adam)
+    assert type(compose("cma", mean="adam").mean) is Adam
+    assert type(compose("cma", mean="esker.adam").mean) is builtin
+    for strategy, expected in (compose("cma", mean="adam"), Adam), (compose("openai-es"), builtin):
+        assert type(strategy.mean) is expected
+        assert type(esker.Composition.from_toml(strategy.to_toml()).mean) is expected
+        esker.Optimizer([0, 0], 1.0, strategy=strategy).save(tmp_path / "run")
+        assert type(esker.Optimizer.load(tmp_path / "run").parts["mean"]) is expected
+
+
+def test_auto_keeps_its_parts_when_plugins_take_their_names(scratch_registry):
+    def run():
+        rng = np.random.default_rng(0)
+        optimizer = esker.Optimizer([1, 1], 1.0, seed=1)
+        for _ in range(12):
+            points = optimizer.ask(4)
+            optimizer.tell(points, [x @ x + rng.normal() for x in points])
+        return optimizer.ask(4).tolist(), [type(part) for part in optimizer.parts.values()]
+
+    expected = run()
+    esker.register("gaussian", compose("icem").sampler)
+    esker.register("population", compose("lra-cma").noise)
+    assert run() == expected
+
+
+@pytest.mark.parametrize("is_plugin_first", [False, True])
+def test_plugin_keeps_a_kind_that_becomes_builtin(is_plugin_first, monkeypatch):
+    monkeypatch.setattr(esker.schema, "SCHEMAS", schemas := {})
+    classes = [type("Rule", (), {"__module__": name}) for name in ("esker_plugins.a", "theirs")]
+    for cls in classes[::-1] if is_plugin_first else classes:
+        esker.stateful("mean.rule")(cls)
+    assert [schemas[kind].cls for kind in ("mean.rule", "plugin:mean.rule")] == classes
 
 
 def test_selector_may_return_unnormalized_weights():

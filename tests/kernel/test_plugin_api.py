@@ -191,7 +191,8 @@ def test_installed_plugin_loads_despite_failing_and_conflicting_plugins(tmp_path
     create_fake_package(
         tmp_path,
         "conflicting",
-        "import esker\nfor n in 'cma', 'spare': esker.register(n, esker.compose('cem'))",
+        "import esker\nfor name in 'cma', 'bouncy-cma', 'spare':\n"
+        "    esker.register(name, esker.compose('cem'))",
     )
 
     def command(line):
@@ -206,7 +207,9 @@ def test_installed_plugin_loads_despite_failing_and_conflicting_plugins(tmp_path
     assert json.loads(listing.stdout)["boundary"]["bounce"]["from"] == "esker-example-plugin"
     assert "spare" in json.loads(listing.stdout)["preset"]
     assert "package broken failed" in listing.stderr
-    assert 'conflicting registers the preset "cma"' in listing.stderr
+    assert json.loads(listing.stdout)["preset"]["cma"]["from"] == "conflicting"
+    assert 'conflicting registers the preset "bouncy-cma"' in listing.stderr
+    assert "covariance refit" in command("run sphere --strategy cma --json").stdout
     run = command("run rosenbrock --dim 3 --bounds=-1:2 --strategy bouncy-cma --seed 1 --json")
     assert json.loads(run.stdout)["fun"] < 1e-12
     assert "package broken failed" in command("run sphere --boundary from-broken").stderr

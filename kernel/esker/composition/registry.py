@@ -16,6 +16,7 @@ from esker.errors import CompositionError, suggest_name
 from esker.fields import get_parameters
 
 BUILTIN_PACKAGE = "esker"
+BUILTIN_PREFIX = f"{BUILTIN_PACKAGE}."
 
 
 class Entry(NamedTuple):
@@ -24,7 +25,10 @@ class Entry(NamedTuple):
 
 
 class Registry:
-    """Plugins load one at a time, and only when a name is not found."""
+    """A plugin can take a built-in name, so that a new built-in name never breaks one.
+
+    The built-in entry then moves to "esker.NAME", which always refers to it.
+    """
 
     def __init__(self) -> None:
         self.load_errors: list[str] = []
@@ -64,6 +68,8 @@ class Registry:
         cls = item if isinstance(item, type) else type(item)
         for kind in self.find_slots(item):
             existing = self._entries.setdefault(kind, {}).get(name)
+            if existing and existing.origin == BUILTIN_PACKAGE != origin:
+                self._entries[kind][BUILTIN_PREFIX + name], existing = existing, None
             # The same origin may register again, as a notebook cell does when it is run twice.
             if existing is None or existing.origin == origin:
                 self._entries[kind][name] = Entry(item, origin)
@@ -78,11 +84,8 @@ class Registry:
                 self.load_errors.append(conflict)
 
     def find(self, kind: str, name: str) -> Any:
-        self._load_builtins()
-        if name not in self._entries.get(kind, ()):
-            while name not in self._entries.get(kind, ()) and self._load_next_plugin():
-                pass
-        entries = self._entries.get(kind, {})
+        entries = self.get_entries(kind)
+        name = name if name in entries else name.removeprefix(BUILTIN_PREFIX)
         matches = (known for known in entries if normalize_name(known) == normalize_name(name))
         if (match := name if name in entries else next(matches, None)) is None:
             message = f'There is no {kind} named "{name}". {self.suggest(name, [kind])}'
@@ -130,16 +133,16 @@ class Registry:
     def get_entries(self, kind: str) -> dict[str, Entry]:
         """Return all entries of one kind, after loading every installed plugin."""
         self._load_builtins()
-        while self._load_next_plugin():
-            pass
+        with self._lock:
+            while point := next(filter(_is_loadable, self._unloaded or ()), None):
+                self._load_plugin(point)
         return dict(self._entries.get(kind, {}))
 
     def identify(self, kind: str, part: Any) -> tuple[str | None, dict[str, Any]]:
         """Return the registered name that is closest to `part`, and the fields that differ."""
-        self._load_builtins()
         fields = {name: parameter.value for name, parameter in get_parameters(part).items()}
         matches: list[tuple[str | None, dict[str, Any]]] = []
-        for name, (item, _) in self._entries.get(kind, {}).items():
+        for name, (item, _) in self.get_entries(kind).items():
             if item is part:
                 return name, {}
             if type(part) in (item, type(item)):
@@ -166,21 +169,23 @@ class Registry:
                     entry_points(group="esker"),
                     key=lambda point: (_get_package(point) != BUILTIN_PACKAGE, point.name),
                 )
-                self._load_next_plugin()
+                self._load_plugin(self._unloaded[0])
 
-    def _load_next_plugin(self) -> bool:
-        with self._lock:
-            if not self._unloaded:
-                return False
-            point = self._unloaded.pop(0)
-            with self.loading(package := _get_package(point)):
-                try:
-                    # A module registers its own names. Any other object takes the entry's name.
-                    if not isinstance(loaded := point.load(), ModuleType):
-                        self.add(point.name, loaded, package)
-                except (Exception, SystemExit) as error:
-                    self.load_errors.append(f"The plugin package {package} failed: {error!r}.")
-            return True
+    def _load_plugin(self, point: EntryPoint) -> None:
+        self._unloaded = [other for other in self._unloaded or () if other is not point]
+        with self.loading(package := _get_package(point)):
+            try:
+                # A module registers its own names. Any other object takes the entry's name.
+                if not isinstance(loaded := point.load(), ModuleType):
+                    self.add(point.name, loaded, package)
+            except (Exception, SystemExit) as error:
+                self.load_errors.append(f"The plugin package {package} failed: {error!r}.")
+
+
+def _is_loadable(point: EntryPoint) -> bool:
+    """A module that is still being imported may not have defined the entry's object yet."""
+    module = sys.modules.get(point.module)
+    return not (module and point.attr) or hasattr(module, point.attr.partition(".")[0])
 
 
 def normalize_name(name: str) -> str:

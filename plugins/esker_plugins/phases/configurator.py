@@ -64,7 +64,7 @@ class RuleBasedConfigurator:
         self.is_noisy = inner.composition.noise is not None or inner.status.is_noisy
         self.is_first_batch = not self.is_noisy and inner.status.best_point is None
         self.search_row_count = 0  # in the pending batch
-        noise = inner.composition.noise or self.noise
+        noise = inner.composition.noise or self._get_noise_name()
         changes = self._choose_async_changes() | {"noise": noise}
         self.supports_async = not needs_barrier(compose(inner.composition, **changes))
         self.is_async = False
@@ -118,6 +118,9 @@ class RuleBasedConfigurator:
     def inject(self, evaluations: Evaluations) -> None:
         if evaluations.ids[0] >= 0:  # the user's own values may come from another instrument
             self._detect_noise(evaluations)
+
+    def _get_noise_name(self) -> str:
+        return "esker.population" if self.noise == "population" else self.noise
 
     def _is_probe_due(self) -> bool:
         return not self.is_noisy and self.detector.is_probe_due(self.search.stop is not None)
@@ -176,7 +179,7 @@ class RuleBasedConfigurator:
         is_simple = not self.is_noisy and supports_local_search(inner)
         changes: dict[str, Any] = {}
         if self.is_noisy and requested.noise is None:
-            changes |= {"noise": self.noise, "polish": None}
+            changes |= {"noise": self._get_noise_name(), "polish": None}
         is_batch_large = batch_size > 2 * n and not self.is_async
         if not is_simple or n > self.most_full or status.budget < 3 * n + 6 or is_batch_large:
             changes |= {"opening": None, "sweep": None}
@@ -190,9 +193,9 @@ class RuleBasedConfigurator:
             changes["surrogate"] = None
         elif hasattr(requested.surrogate, "batch"):
             changes["surrogate"] = {"batch": batch_size}
-        has_default_covariance = requested.labels["covariance"] == "full"
+        has_default_covariance = requested.labels["covariance"] in ("full", "esker.full")
         if n > self.most_full and has_default_covariance and inner.initial.correlation is None:
-            changes |= {"covariance": "diagonal", "sampler": "gaussian"}
+            changes |= {"covariance": "esker.diagonal", "sampler": "esker.gaussian"}
         if is_unlimited(inner) and getattr(requested.restart, "limit", 0) is None:
             changes["restart"] = {"limit": 1}
         return changes | self._choose_async_changes() if self.is_async else changes
@@ -200,7 +203,7 @@ class RuleBasedConfigurator:
     def _choose_async_changes(self) -> dict[str, Any]:
         changes: dict[str, Any] = dict.fromkeys(BARRIER_SLOTS)
         if "needs_barrier" in getattr(self.inner.composition.sampler, "provides", ()):
-            changes["sampler"] = "gaussian"
+            changes["sampler"] = "esker.gaussian"
         return changes
 
 

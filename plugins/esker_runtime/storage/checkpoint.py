@@ -26,6 +26,7 @@ from esker_runtime.storage.objects import ObjectDecoder, ObjectEncoder, Outdated
 from esker_runtime.storage.problem_record import restore_problem
 from esker_runtime.storage.run_record import describe_session, rebuild_run, restore_session
 lazy from esker_runtime.storage.migrations.format_1 import read_format_1
+lazy from esker_runtime.storage.migrations.format_2 import StoredTables, read_tables
 
 FORMAT = 2
 DECODING_ERRORS = (
@@ -89,8 +90,15 @@ def _decode_session(
     problem = restore_problem(record["problem"], constraints, space)
     if state:
         return LoadedSession(restore_session(record, problem, *state), is_exact=True)
-    run, pending = rebuild_run(record, problem, _choose_strategy(record, strategy))
-    return LoadedSession(restore_session(record, problem, run, pending), is_exact=False)
+    tables = read_tables(document["state"], blob) if version > 1 else StoredTables([], None, None)
+    run, pending = rebuild_run(record, problem, _choose_strategy(record, strategy), tables.archive)
+    pending.initial_rows, evaluation_log = tables.initial_rows, None
+    if tables.log is not None:
+        evaluation_log = EvaluationLog(len(run.point_bounds.lower))
+        for table in tables.log:
+            evaluation_log.add(table)
+    session = restore_session(record, problem, run, pending, evaluation_log)
+    return LoadedSession(session, is_exact=False)
 
 
 def _decode_state(

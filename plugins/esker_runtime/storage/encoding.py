@@ -5,6 +5,7 @@ tag, and ["same", k] refers to the k-th such value.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -120,3 +121,16 @@ def is_serializable(value: Any) -> bool:
     except NotSerializableError, RecursionError:
         return False
     return True
+
+
+def remove_unserializable(value: Any, max_depth: int = 20) -> Any:
+    """Return `value` without the entries of dicts that are not data. Other items become None."""
+    if is_serializable(value):
+        return value
+    if max_depth and isinstance(value, Mapping):
+        items = {key: remove_unserializable(item, max_depth - 1) for key, item in value.items()}
+        keys = (key for key in items if items[key] is not None or value[key] is None)
+        return {key: items[key] for key in keys if is_serializable(key)}
+    if max_depth and isinstance(value, list | tuple):
+        return [remove_unserializable(item, max_depth - 1) for item in value]
+    return None

@@ -16,15 +16,14 @@ import numpy as np
 
 from esker.composition.registry import registry
 from esker.errors import InputError
-from esker.schema import StateSchema
-from esker_runtime.errors import INTERNAL_PACKAGES
+from esker.schema import StateSchema, is_builtin
 from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.storage.encoding import (
     CheckpointFormatError,
     Decoder,
     Encoder,
     NotSerializableError,
-    is_serializable,
+    remove_unserializable,
 )
 from esker_runtime.storage.kinds import get_schemas
 
@@ -32,7 +31,7 @@ UNSET = ["unset"]  # an attribute that the object does not have yet
 
 
 class OutdatedStateError(Exception):
-    """A kind has changed since the file was written, so the exact state cannot be restored."""
+    """A class was changed or removed since the file was written, so its state is unusable."""
 
 
 class ObjectEncoder(Encoder):
@@ -44,13 +43,13 @@ class ObjectEncoder(Encoder):
     def encode_object(self, value: Any) -> list[Any]:
         cls = type(value)
         if cls is np.ndarray and value.dtype == object:  # the column "info"
-            items = [item if is_serializable(item) else None for item in value.flat]
+            items = map(remove_unserializable, value.flat)
             return ["objects", value.shape, *map(self.encode, items)]
         if cls not in self.schemas and cls not in self.labels:
             raise NotSerializableError(value)
         attributes = _get_attributes(value)
-        if cls is Evaluation and not is_serializable(value.info):
-            attributes["info"] = None
+        if cls is Evaluation:
+            attributes["info"] = remove_unserializable(value.info)
         if (schema := self.schemas.get(cls)) is None:
             return ["plugin", self.labels[cls], {k: self.encode(v) for k, v in attributes.items()}]
         state = {
@@ -85,7 +84,7 @@ class ObjectDecoder(Decoder):
         instance: Any = object.__new__(cls)
         self.values[index] = instance
         attributes = {name: self.decode(data) for name, data in encoded.items() if data != UNSET}
-        if _is_builtin(cls):
+        if is_builtin(cls):
             _reject_callables(cls, attributes.values())
         if _has_custom_state(cls, "__setstate__"):
             instance.__setstate__(attributes)
@@ -95,20 +94,17 @@ class ObjectDecoder(Decoder):
         return instance
 
     def _resolve_kind(self, kind: str, version: int, state: Any) -> tuple[type, dict[str, Any]]:
-        if (schema := self.schemas.get(kind)) is None:
-            raise create_unknown_part_error(kind)
-        if version < schema.version:
-            raise OutdatedStateError(kind)
-        if version > schema.version:
+        schema = self.schemas.get(kind)
+        if schema and version > schema.version:
             raise CheckpointFormatError(f'Its "{kind}" is from a newer version. Upgrade esker.')
-        keys = get_stored_keys(schema)
-        if differing := sorted(keys.keys() ^ state.keys()):
-            raise ValueError(f'"{kind}" has the unknown or missing keys {differing}')
+        keys = get_stored_keys(schema) if schema else {}
+        if schema is None or version < schema.version or keys.keys() != state.keys():
+            raise OutdatedStateError(kind)
         return schema.cls, {keys[key]: data for key, data in state.items()}
 
     def _resolve_label(self, label: str, state: Any) -> tuple[type, dict[str, Any]]:
         if (cls := self.plugin_classes.get(label)) is None:
-            raise create_unknown_part_error(label)
+            raise OutdatedStateError(label)
         check_attribute_names(cls, state)
         return cls, state
 
@@ -126,12 +122,8 @@ def _reject_callables(cls: type, values: Iterable[Any]) -> None:
     """A layer calls its context, which a file must not replace by one of the user's objects."""
     for value in filter(callable, values):
         is_model = hasattr(type(value), "transform")
-        if not (is_model or _is_builtin(type(value))):
+        if not (is_model or is_builtin(type(value))):
             raise ValueError(f"{cls.__name__} holds the callable {type(value).__name__}")
-
-
-def _is_builtin(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in INTERNAL_PACKAGES
 
 
 def get_stored_keys(schema: StateSchema) -> dict[str, str]:
@@ -147,7 +139,7 @@ def find_plugin_classes(parts: Iterable[Any]) -> dict[str, type]:
         for name, entry in registry.get_entries(slot).items()
     }
     classes = [*registered.values(), *map(type, parts)]
-    classes = [cls for cls in classes if not _is_builtin(cls)]
+    classes = [cls for cls in classes if not is_builtin(cls)]
     helpers = [
         member
         for module in dict.fromkeys(cls.__module__ for cls in classes)

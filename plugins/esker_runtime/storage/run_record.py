@@ -17,6 +17,7 @@ from esker.core.mapping import map_points_to_samples
 from esker.core.population import EvaluatedPoints
 from esker.core.types import Matrix, Stop, Vector
 from esker.errors import CompositionError
+from esker.search.archive import Archive
 from esker.search.builder import SearchBuilder
 from esker.search.evaluations import Evaluations
 from esker.search.protocol import Recommendation
@@ -26,9 +27,10 @@ from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.problem.problem import Problem
 from esker_runtime.session.corrections import EvaluationLog
 from esker_runtime.session.factory import create_history
+from esker_runtime.session.issuing import update_pending_archive
 from esker_runtime.session.pending import PendingPoints
 from esker_runtime.session.session import INJECTED_ID, Session
-from esker_runtime.storage.encoding import is_serializable
+from esker_runtime.storage.encoding import is_serializable, remove_unserializable
 from esker_runtime.storage.problem_record import describe_problem
 
 type RunRecord = dict[str, Any]
@@ -90,9 +92,9 @@ def describe_session(session: Session) -> RunRecord:
 
 
 def rebuild_run(
-    record: RunRecord, problem: Problem, strategy: Composition
+    record: RunRecord, problem: Problem, strategy: Composition, tables: list[Evaluations]
 ) -> tuple[Run, PendingPoints]:
-    """Start the parts afresh, from the recorded distribution."""
+    """Start the parts afresh, from the recorded distribution and the archive's `tables`."""
     counts, current = record["counts"], _read_distribution(record["distribution"])
     pending = PendingPoints(record["pending"]["next_id"])
     pending.extra_points = record["pending"]["points"]
@@ -101,12 +103,17 @@ def rebuild_run(
     tracker = _rebuild_tracker(record, problem)
     tracker.issued_count = tracker.evaluation_count + len(pending.extra_points)
 
+    if tables:
+        tracker.archive = Archive(tables[0].points.shape[1])
+        for table in tables:
+            tracker.archive.add(table)
     builder = SearchBuilder(record["seed"], counts["loops"])
     builder.streams = RandomStreams((record["seed"], counts["loops"], counts["evaluations"]))
     builder.resume_point = current, record["popsize"]
     builder.finished_generation_count, builder.run_count = counts["generations"], counts["runs"]
     domain, initial = problem.create_domain(), _read_distribution(record["initial"])
     run = Run(strategy, domain, initial, tracker, builder, record["batch_size"])
+    update_pending_archive(run, pending)
     # The parts' `start` may have adjusted a distribution that they took for a new one.
     distribution, hooks = run.state.distribution, builder.latest_loop.loop.hooks
     if (mean := record["sample_mean"]) is None:
@@ -237,7 +244,7 @@ def _describe_incumbent(tracker: RunTracker) -> dict[str, Any] | None:
         return None
     details, estimate = tracker.best_details, tracker.recommendation
     if details := details and {key: getattr(details, key) for key in DETAIL_KEYS}:
-        details["info"] = details["info"] if is_serializable(details["info"]) else None
+        details["info"] = remove_unserializable(details["info"])
     return {
         "point": tracker.best_point,
         "value": tracker.best_value,

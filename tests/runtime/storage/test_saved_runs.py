@@ -252,13 +252,14 @@ def test_unserializable_state_leaves_the_previous_file(path):
 
 
 @pytest.mark.parametrize(
-    "edit", [lambda item: item[3].update(sample=1), lambda item: item[3].pop("streams")]
+    "edit", [lambda item: item[3].update(sample=1), lambda item: item[3].pop("stop")]
 )
-def test_unknown_or_missing_key_fails_at_load(edit, path):
-    create_optimizer().save(path)
+def test_run_with_unknown_or_missing_key_is_rebuilt(edit, path):
+    (optimizer := create_optimizer()).save(path)
     edit_objects(path, "kernel.loop", edit)
-    with pytest.raises(InputError, match="unknown or missing keys"):
-        Optimizer.load(path)
+    loaded = Optimizer.load(path)
+    assert repr(loaded.result) == repr(optimizer.result)
+    assert np.allclose(loaded.mean, optimizer.mean) and len(loaded.ask())
 
 
 @pytest.mark.parametrize("name", ["update_step_size", "__class__", "__dict__"])
@@ -273,8 +274,8 @@ def test_attribute_cannot_shadow_a_method(name, path):
 def test_label_cannot_select_another_class(label, path):
     (optimizer := create_optimizer(step_size=PlainRule())).save(path)
     edit_objects(path, "PlainRule", lambda item: item.__setitem__(1, label))
-    with pytest.raises(InputError, match="not registered"):
-        Optimizer.load(path, strategy=optimizer.strategy)
+    loaded = Optimizer.load(path, strategy=optimizer.strategy)
+    assert type(loaded.parts["step_size"]) is PlainRule
     assert not FINALIZED_OBJECTS and "this" not in sys.modules
 
 
@@ -366,3 +367,17 @@ def test_file_cannot_put_a_callable_class_into_a_builtin_part(path):
     edit_objects(path, "chooser.by-facts", replace_context)
     with pytest.raises(InputError, match="holds the callable"):
         Optimizer.load(path, strategy=optimizer.strategy)
+
+
+@pytest.mark.parametrize("name", ["run.esker", "run.db"])
+def test_unserializable_entry_of_info_leaves_the_others(name, tmp_path):
+    path, info = (
+        tmp_path / name,
+        {"stress": 3.5, "mesh": object(), "solver": {"log": print, "n": 4}},
+    )
+    options = {"x0": [1, 1], "seed": 1, "store": path if name == "run.db" else None}
+    with esker.Optimizer(**options) as optimizer:
+        optimizer.tell(optimizer.ask(1), [esker.Evaluation(1.0, info=info)])
+        optimizer.save(tmp_path / "run.esker")
+    with esker.Optimizer(**options) if options["store"] else esker.Optimizer.load(path) as resumed:
+        assert resumed.result.info == {"stress": 3.5, "solver": {"n": 4}}

@@ -11,7 +11,7 @@ import numpy as np
 
 from esker.composition.composition import Composition
 from esker.composition.parts import resolve_part
-from esker.composition.registry import registry
+from esker.composition.registry import BUILTIN_PREFIX, registry
 from esker.core.domain import clip
 from esker.core.types import Matrix, Points, Vector
 from esker.errors import InputError
@@ -192,7 +192,7 @@ def _read_strategy(composition: Node, given_parts: list[Any]) -> dict[str, Any]:
 def _read_part(slot: str, node: Node, given_parts: list[Any]) -> Any:
     """Return a registered or given part, with the stored values of its parameters."""
     if node.is_builtin:
-        part = resolve_part(slot, PART_NAMES[node.name])
+        part = resolve_part(slot, BUILTIN_PREFIX + PART_NAMES[node.name])
     else:
         items = [*given_parts, *(entry.item for entry in registry.get_entries(slot).values())]
         matches = (
