@@ -74,7 +74,7 @@ def kill_and_resume(directory, strategy, options, attempt_count, rng):
     (log_path := directory / "calls").touch()
     is_asynchronous = "--asynchronous" in options
     budget = (100 if is_asynchronous else 600) * attempt_count
-    arguments = f"--x0 3,3,3 --budget {budget} --seed 1 --strategy {strategy}"
+    arguments = f"--x0 3,3,3 --budget {budget} --seed 1 --strategy {strategy} --no-verify"
     command = [*ESKER, "run", "model.py:loss", *arguments.split()]
     popen_options = {"cwd": directory, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     kill_count, checkpoints = 0, []

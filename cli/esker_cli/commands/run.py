@@ -90,6 +90,11 @@ lazy from esker_runtime.storage.store.resume import Store
 @click.option("--timeout", type=float, help="Kill an evaluation after this many seconds.")
 @click.option("--store", type=click.Path(), help="Keep every evaluation here, and resume from it.")
 @click.option(
+    "--verify/--no-verify",
+    default=DEFAULTS["verify"],
+    help="On resuming, evaluate the best point again to detect a changed objective.",
+)
+@click.option(
     "--progress/--no-progress",
     default=None,
     help="Show a progress bar. By default only on a terminal.",

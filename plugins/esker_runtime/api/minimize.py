@@ -17,8 +17,9 @@ from esker_runtime.api.optimizer import Optimizer, open_session
 from esker_runtime.api.result import Result, build_result
 from esker_runtime.api.signatures import takes_options
 from esker_runtime.execution.evaluators import Evaluator, create_evaluator, evaluate_uncounted
-from esker_runtime.execution.objective import Objective
+from esker_runtime.execution.objective import Objective, annotate_exception
 from esker_runtime.problem.constraints import Constraints
+from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.validation import validate_duration
@@ -114,7 +115,8 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
         if names := getattr(f, "constraint_names", None):
             session.problem = attrs.evolve(session.problem, constraint_names=names)
         if options.store is not None:
-            verify_objective(session, f, partial(evaluate_uncounted, objective, pool))
+            evaluate = partial(_evaluate_stored_point, session, objective, pool)
+            verify_objective(session, f, evaluate if options.verify else None)
         elif options.callback is None:  # only a callback could call `correct`
             session.evaluation_log.discard()
         if options.progress:
@@ -133,9 +135,7 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
                 )
                 _run_until_stop(session, pool_evaluator.ask_points, pool_evaluator, report)
         except BaseException as error:
-            name = "interrupted" if isinstance(error, KeyboardInterrupt) else "error"
-            session.stop = Stop(name, f"The run was aborted by {error!r}.", success=False)
-            vars(error)["esker_result"] = build_result(session)
+            _abort_run(session, error)
             raise
     if pool_evaluator and (note := pool_evaluator.describe_barrier_cost()):
         session.add_note(note)
@@ -144,6 +144,23 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
         best = result.format_best()
         log.info("The best of %d evaluations is %s. %s", result.nfev, best, result.message)
     return result
+
+
+def _abort_run(session: Session, error: BaseException) -> None:
+    name = "interrupted" if isinstance(error, KeyboardInterrupt) else "error"
+    session.stop = Stop(name, f"The run was aborted by {error!r}.", success=False)
+    vars(error)["esker_result"] = build_result(session)
+
+
+def _evaluate_stored_point(
+    session: Session, objective: Objective, pool: Any, x: Any, seed: int
+) -> Evaluation:
+    try:
+        return evaluate_uncounted(objective, pool, x, seed)
+    except BaseException as error:
+        annotate_exception(error, x)
+        _abort_run(session, error)
+        raise
 
 
 def _create_objective(f: Any, options: MinimizeOptions) -> Objective:

@@ -67,6 +67,8 @@ class Options:
         The number of concurrent evaluations.
     store : str or os.PathLike, optional
         An SQLite file that records each evaluation, and from which the run resumes.
+    verify : bool, optional
+        When a store resumes, evaluate its best point again, and reject a changed problem.
     observers : sequence of Observer, optional
         Objects that receive the points and the evaluations.
     """
@@ -91,6 +93,7 @@ class Options:
     initial: Any = attrs.field(default=None, kw_only=True)
     workers: int | None = attrs.field(default=None, kw_only=True)
     store: Any = attrs.field(default=None, kw_only=True)
+    verify: bool = attrs.field(default=True, kw_only=True)
     observers: Sequence[Any] = attrs.field(default=(), kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -99,8 +102,9 @@ class Options:
             raise InputError(
                 f"equality_tolerance must be a number >= 0, got equality_tolerance={tolerance!r}."
             )
-        if not isinstance(self.maximize, bool | np.bool_):
-            raise InputError(f"maximize must be True or False, got maximize={self.maximize!r}.")
+        for name in ("maximize", "verify"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, got {name}={value!r}.")
         if self.seed is not None:
             validate_integer("seed", self.seed, minimum=0)
         if self.workers is not None:

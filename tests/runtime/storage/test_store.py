@@ -84,7 +84,7 @@ def test_resumed_run_matches_uninterrupted_run(name, interval, store, monkeypatc
     objective = make_interruptible(resumed, call_limits)
     for _ in range(len(call_limits) + 1):
         with contextlib.suppress(KeyboardInterrupt):
-            result = minimize(objective, budget=300, seed=2, store=store, **options)
+            result = minimize(objective, budget=300, seed=2, store=store, verify=False, **options)
     assert repr(result) == repr(expected)
     assert repr(resumed.points) == repr(uninterrupted.points)
     assert len(result.evaluations) == result.nfev
@@ -103,8 +103,8 @@ def test_only_larger_budget_continues_finished_run(strategy, store):
         minimize(f, [3, 3, 3], strategy=strategy, budget=budget, store=store)
         for budget in (25, 25, 10, 400)
     ]
-    assert [result.nfev for result in results] == [25, 25, 25, len(f.values)]
-    assert len(f.values) == 400
+    assert [result.nfev for result in results] == [25, 25, 25, 400]
+    assert len(f.values) == 400 + 3  # each resume evaluates the best point again
     assert results[-1].fun < results[0].fun
     assert len({result.seed for result in results}) == 1
 
@@ -230,12 +230,11 @@ def test_corrupt_snapshot_falls_back_to_warm_start(store, caplog):
     opt._session.detach_observers()  # with no last snapshot, as after a kill
     execute_sql(store, "UPDATE blobs SET data = x'00' WHERE name = 'snapshot'")
     f = RecordingObjective(make_sphere(1))
-    result = minimize(f, **options)
+    result = minimize(f, verify=False, **options)
     assert "restarts from its best evaluations" in caplog.text
-    assert np.array_equal(f.points[0], opt.result.x)  # the store has no objective fingerprint
-    assert np.array_equal(f.points[1:3], list(opt.pending.values()))
+    assert np.array_equal(f.points[:2], list(opt.pending.values()))
     assert max(f.values) < 1e-3 and result.fun <= opt.result.fun
-    assert result.nfev == 180 + len(f.values[1:]) == len(set(result.evaluations["id"]))
+    assert result.nfev == 180 + len(f.values) == len(set(result.evaluations["id"]))
 
 
 def test_evaluations_convert_to_data_frame(store):

@@ -1,33 +1,29 @@
-"""Digest the code, data and files that a callable depends on, without calling it.
+"""Digest the code and the data in memory that a callable depends on, without calling it.
 
-A false difference costs one evaluation, whereas a missed one mixes two problems. So the traversal
-includes whatever it can reach, except state that is known to differ between identical runs.
+A difference only makes a resume check more points. So the traversal includes whatever it can
+reach, except state that is known to differ between identical runs.
 """
 
 import contextlib
+import dis
 import hashlib
 import os
 import random
+import site
 import sys
+import sysconfig
 import types
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from esker_runtime.storage.store.input_files import (
-    MAX_NAME_COUNT,
-    OWN_PACKAGES,
-    find_imported_files,
-    find_named_files,
-    is_installed,
-    iterate_operands,
-)
+from esker_runtime.errors import INTERNAL_PACKAGES
 from esker_runtime.storage.store.variables import to_json_value
 
-MAX_PATH_LENGTH = 1024
 SCALAR_TYPES = (type(None), bool, float, complex, str, bytes, types.EllipsisType)
 RANDOM_TYPES = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 
@@ -35,18 +31,13 @@ RANDOM_TYPES = (random.Random, np.random.Generator, np.random.RandomState, np.ra
 class Fingerprint(NamedTuple):
     memory_digest: str  # of bytecode and of the data that it refers to
     program_digest: str  # of the commands and files of external programs
-    file_paths: set[Path]  # the existing files that the code or the data name
 
 
 def compute_fingerprint(root: Any) -> Fingerprint:
     traversal = _Traversal()
     with warnings.catch_warnings(action="ignore"):  # from third parties' pickling methods
         traversal.visit_all(root)
-    return Fingerprint(
-        traversal.memory_hash.hexdigest(),
-        traversal.program_hash.hexdigest(),
-        traversal.find_files(),
-    )
+    return Fingerprint(traversal.memory_hash.hexdigest(), traversal.program_hash.hexdigest())
 
 
 class _Traversal:
@@ -54,10 +45,7 @@ class _Traversal:
         self.memory_hash, self.program_hash = hashlib.sha256(), hashlib.sha256()
         self.visited: dict[int, tuple[int, Any]] = {}  # the reference keeps each id unique
         self.names: set[str] = set()  # the globals and attributes that the code uses
-        self.strings: dict[str, None] = {}  # an ordered set of possible paths
-        self.source_directories: dict[Path, None] = {}
         self.modules: list[tuple[types.ModuleType, set[str]]] = []  # with the visited names
-        self.imported_files: set[Path] = set()
 
     def visit_all(self, root: Any) -> None:
         stack = [root]
@@ -69,12 +57,7 @@ class _Traversal:
                 visited_names.update(new_names)
                 stack += [(name, vars(module)[name]) for name in new_names]
         if self.names & {"environ", "getenv"}:
-            self._update([(name, os.environ[name]) for name in self.strings if name in os.environ])
-
-    def find_files(self) -> set[Path]:
-        paths: set[Path] = set()
-        find_named_files(self.strings, [Path(), *self.source_directories], paths)
-        return paths | self.imported_files
+            self._update(sorted(item for item in os.environ.items() if item[0] in self.names))
 
     def _update(self, value: Any) -> None:
         self.memory_hash.update(f"{value!a};".encode())
@@ -84,8 +67,6 @@ class _Traversal:
         kind = type(value)
         if kind is int or kind in SCALAR_TYPES:
             self._update(hex(value) if kind is int else value)  # repr limits an int's length
-            if kind is str and len(value) < MAX_PATH_LENGTH and len(self.strings) < MAX_NAME_COUNT:
-                self.strings[value] = None
             return ()
         if kind is not tuple:
             if id(value) in self.visited:
@@ -96,10 +77,6 @@ class _Traversal:
             self.program_hash.update(
                 ascii(sorted(value.get_fingerprint_sources().items())).encode()
             )
-            # Its attributes only serve to find further files, such as those that a script reads.
-            attributes = _Traversal()
-            attributes.visit_all(vars(value))
-            self.strings |= attributes.strings
             return ()
         children: list[Any] = []
         with contextlib.suppress(Exception):  # locks, open files and the like expose no state
@@ -149,7 +126,6 @@ class _Traversal:
         self.names.update(code.co_names)
         # getattr(module, "name") refers to an attribute by a constant.
         self.names.update(text for text in code.co_consts if isinstance(text, str))
-        find_imported_files(code, self.imported_files)
         yield from code.co_consts
 
     def _iterate_function(self, function: types.FunctionType) -> Iterator[Any]:
@@ -159,9 +135,8 @@ class _Traversal:
         if _is_library(module_name):
             self._update_with_name(module_name, function.__qualname__)
             return
-        self.source_directories[Path(code.co_filename).parent] = None
         yield from (code, function.__defaults__, function.__kwdefaults__, vars(function))
-        for name in sorted(set(iterate_operands(code, "LOAD_GLOBAL"))):
+        for name in sorted(set(_iterate_globals(code))):
             if name in namespace and name != "__file__":
                 yield namespace[name]
 
@@ -194,5 +169,19 @@ def _is_library(module_name: str) -> bool:
     """A library is identified by its name and version. All other code is traversed."""
     package = module_name.partition(".")[0]
     if path := getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__"):
-        return package in OWN_PACKAGES or (package != "__main__" and is_installed(path))
+        return package in INTERNAL_PACKAGES or (package != "__main__" and _is_installed(path))
     return package in sys.stdlib_module_names
+
+
+@cache
+def _is_installed(path: str) -> bool:
+    roots = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    return any(map(Path(path).is_relative_to, roots))
+
+
+def _iterate_globals(code: types.CodeType) -> Iterator[str]:
+    """Yield the global names that `code`, and the code nested in it, load."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _iterate_globals(constant)

@@ -10,6 +10,7 @@ from esker.composition.registry import registry
 from esker.errors import InputError
 from esker_runtime.problem.options import Options
 from esker_runtime.session.session import Session
+from esker_runtime.storage.store.fingerprint import compute_fingerprint
 from esker_runtime.storage.store.strategies import describe_strategy, matches_description
 from esker_runtime.storage.store.variables import Variables, describe_space, to_json_value
 lazy from esker_runtime.storage.migrations import format_1
@@ -35,6 +36,7 @@ def describe_problem(session: Session, options: Options, notes: dict[str, Any]) 
         "covariance0": variables.covariance0,
         "seed": session.run.builder.seed,
         "workers": options.workers,
+        "initial": compute_fingerprint(options.initial).memory_digest,
     }
     if objectives := session.problem.objectives:
         description["objectives"] = objectives.describe()
@@ -56,7 +58,9 @@ def require_same_problem(
     options: Options,
     strategy: Composition,
 ) -> None:
-    ignored = {"workers", "is_x0_default"} | ({"seed"} if options.seed is None else set())
+    ignored = {"workers", "is_x0_default", "initial"} | (
+        {"seed"} if options.seed is None else set()
+    )
     # Format 1 does not record whether the x0 of an array was given.
     is_x0_default = stored.get("is_x0_default", stored["space"] is None)
     if options.x0 is None and (is_x0_default or options.initial is not None):

@@ -75,10 +75,13 @@ class SqliteJournal(Observer):
         return session
 
     def verify_function(
-        self, role: str, function: Any, evaluate: Callable[[Any], Evaluation]
+        self, role: str, function: Any, evaluate: Callable[[Any], Evaluation] | None
     ) -> None:
+        """Without `evaluate`, the function is accepted as it is."""
         verifier = FunctionVerifier(self.db.name, self.db.path, role, function)
-        verifier.verify(evaluate)
+        if evaluate and (note := verifier.verify(evaluate, self.variables)):
+            log.info("%s", note)
+            self.session.add_note(note)
         self.verifiers.append(verifier)
 
     def save_fingerprints(self) -> None:
@@ -108,8 +111,6 @@ class SqliteJournal(Observer):
     @override
     def on_evaluations(self, run: RunView, evaluations: Evaluations) -> None:
         rows = self._create_rows(evaluations)
-        for verifier in self.verifiers:
-            verifier.exclude_output_files()
         with self._append(evaluation_count=len(rows)):
             for row in rows if self.session.has_actual_points else ():
                 asked_x = self._read_issued_point(row[ID_COLUMN])

@@ -1,21 +1,24 @@
 """Test whether a function still returns the outputs that a store holds."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 lazy from scipy.special import stdtrit
 
-from esker.core.types import Vector
+from esker.core.types import Points, Vector
 from esker_runtime.problem.evaluation import Evaluation
-from esker_runtime.storage.store.database import Database
-from esker_runtime.storage.store.entries import Entry, read_best_entries, read_entries
-from esker_runtime.storage.store.variables import Variables
+from esker_runtime.problem.table import has_failed
+from esker_runtime.storage.store.entries import Entry
+from esker_runtime.storage.store.references import StoredReference, select_covering_entries
 
 RELATIVE_TOLERANCE = 1e-9
+SINGLE_PRECISION_TOLERANCE = 1e-6  # relative to an output, if that is less than its range
 ROUNDING_TOLERANCE = 1e-13  # relative to an output's median magnitude in the first evaluations
-ROUNDING_SAMPLE_COUNT, SCALE_SAMPLE_COUNT = 5, 15
+ROUNDING_SAMPLE_COUNT = 5  # a model-based search can converge soon after so many evaluations
 NOISE_SAMPLE_COUNT = 8
+MAX_REPLICATE_Z_SCORE = 3  # a single noisy value within so many standard deviations is accepted
 FALSE_REJECTION_PROBABILITY = 1e-3  # for each noisy output
 
 
@@ -25,108 +28,125 @@ class Mismatch(NamedTuple):
     current: Evaluation
 
 
-class StoredReference(NamedTuple):
-    """The successful evaluations that a changed function is compared with."""
+class Comparison:
+    """If `has_value` is false, `evaluate` gives only the leading constraints and equalities."""
 
-    incumbent: Entry
-    earliest: list[Entry]
-    replicates: list[Entry]  # of one point that was not selected for a single good value
-
-
-def read_reference(db: Database, variables: Variables) -> StoredReference | None:
-    def select(condition: str, *arguments: Any) -> list[Entry]:
-        return list(read_entries(db, variables, condition, *arguments))
-
-    evaluated = "id IS NOT NULL AND violation IS NOT NULL"  # injected values are the user's
-    if not (best := read_best_entries(db, variables, 1, evaluated)):
-        return None
-    max_replicates_query = (
-        f"SELECT x FROM (SELECT x, number FROM evaluations WHERE {evaluated} "
-        "ORDER BY number DESC LIMIT 1000) GROUP BY x ORDER BY count(*) DESC, max(number) DESC"
-    )
-    return StoredReference(
-        best[0],
-        select(f"{evaluated} ORDER BY number LIMIT {SCALE_SAMPLE_COUNT}"),
-        select(f"{evaluated} AND x = ({max_replicates_query} LIMIT 1)"),
-    )
-
-
-def find_mismatch(
-    reference: StoredReference, evaluate: Callable[[Any], Evaluation], has_value: bool
-) -> Mismatch | None:
-    """Evaluate the incumbent, and further points only if its outputs are inconclusive.
-
-    If `has_value` is false, `evaluate` gives only the leading constraints and equalities.
-    """
-    incumbent = reference.incumbent
-    first = evaluate(incumbent.x)
-    counts = (None, None) if has_value else (len(first.constraints), len(first.equalities))
-
-    def get_outputs(evaluation: Evaluation) -> Vector:
-        constraints, equalities = evaluation.constraints, evaluation.equalities
-        value = np.ravel(evaluation.value).tolist() if has_value else []
-        return np.array([*value, *constraints[: counts[0]], *equalities[: counts[1]]], float)
-
-    def stack_outputs(stored: list[Entry]) -> Vector:
-        return np.array([get_outputs(entry.evaluation) for entry in stored])
-
-    magnitudes = np.nan_to_num(abs(stack_outputs(reference.earliest)), posinf=0)
-    # A model-based search can converge within these evaluations, so the first ones set the scale.
-    rounding = ROUNDING_TOLERANCE * np.median(magnitudes[:ROUNDING_SAMPLE_COUNT], axis=0)
-
-    def is_close(current: Evaluation, expected: Evaluation, margin: Any = rounding) -> bool:
-        a, b = get_outputs(current), get_outputs(expected)
-        return a.shape == b.shape == rounding.shape and bool(
-            np.isclose(a, b, RELATIVE_TOLERANCE, margin, equal_nan=True).all()
+    def __init__(
+        self, reference: StoredReference, evaluate: Callable[[Any], Evaluation], has_value: bool
+    ) -> None:
+        self.reference, self.evaluate, self.has_value = reference, evaluate, has_value
+        self.checked_numbers: set[int] = set()  # of the entries that were evaluated again
+        self.counts: tuple[int | None, int | None] = None, None  # of the compared constraints
+        replicates = reference.replicates
+        self.anchor = replicates[0] if reference.is_noisy else reference.incumbent
+        self.first = self._evaluate_entry(self.anchor)
+        if not has_value:
+            self.counts = len(self.first.constraints), len(self.first.equalities)
+        earliest = np.nan_to_num(self._stack_outputs(reference.earliest), posinf=0, neginf=0)
+        self.magnitudes, self.ranges = abs(earliest), np.ptp(earliest / 2, axis=0) * 2
+        self.rounding = ROUNDING_TOLERANCE * np.median(
+            self.magnitudes[:ROUNDING_SAMPLE_COUNT], axis=0
         )
 
-    is_noisy = not all(
-        is_close(e.evaluation, reference.replicates[0].evaluation) for e in reference.replicates
-    )
-    current = first
-    if not is_noisy and not is_close(first, incumbent.evaluation):
-        current = evaluate(incumbent.x)
-        if is_close(current, first) or (has_value and not np.isfinite(current.value).all()):
-            return Mismatch(incumbent.x, incumbent.evaluation, first)
-        is_noisy = not has_value or np.isfinite(first.value).all()  # otherwise a transient failure
-        is_noisy = is_noisy or not is_close(current, incumbent.evaluation)
-    if not is_noisy:
-        stored_outputs = get_outputs(incumbent.evaluation)
-        # An output that vanishes within rounding does not reveal a changed scale factor.
-        is_inconclusive = (abs(stored_outputs) <= rounding) & magnitudes.any(axis=0)
-        if not is_inconclusive.any() or (
-            stored_outputs[is_inconclusive].all() and is_close(current, incumbent.evaluation, 0)
-        ):
+    def find_mismatch(self, has_code_changed: bool) -> Mismatch | None:
+        """Evaluate the best point, and others if that is inconclusive or the code has changed."""
+        anchor, reference = self.anchor, self.reference
+        if self._get_outputs(self.first).shape != self.rounding.shape or has_failed(self.first):
+            return Mismatch(anchor.x, anchor.evaluation, self.first)
+        others = select_covering_entries(reference) if has_code_changed else []
+        if reference.is_noisy:
+            is_confirmed = not has_code_changed and self._is_typical_replicate()
+            return None if is_confirmed else self._compare_under_noise(others)
+        probes = others or self._select_scale_probes()
+        results = itertools.chain([self.first], map(self._evaluate_entry, probes))
+        for entry, current in zip([anchor, *probes], results, strict=True):
+            if self._is_close(current, entry.evaluation, self.rounding):
+                continue
+            if has_failed(current) or self._is_reproducible(entry, current):
+                return Mismatch(entry.x, entry.evaluation, current)
+            return self._compare_under_noise(others)
+        return None
+
+    def _evaluate_entry(self, entry: Entry) -> Evaluation:
+        """A failure may be transient, especially if the run has had others."""
+        self.checked_numbers.add(entry.number)
+        for _ in range(NOISE_SAMPLE_COUNT if self.reference.has_failures else 2):
+            if not has_failed(evaluation := self.evaluate(entry.x)):
+                break
+        return evaluation
+
+    def _iterate_repeats(self, entry: Entry, count: int) -> Iterator[Evaluation]:
+        return (self._evaluate_entry(entry) for _ in range(count))
+
+    def _get_outputs(self, evaluation: Evaluation) -> Vector:
+        value = np.ravel(evaluation.value).tolist() if self.has_value else []
+        constraints = evaluation.constraints[: self.counts[0]]
+        outputs = np.array([*value, *constraints, *evaluation.equalities[: self.counts[1]]], float)
+        return outputs.clip(-1e150, 1e150)  # so that squares stay finite
+
+    def _stack_outputs(self, entries: list[Entry]) -> Points:
+        return np.array([self._get_outputs(entry.evaluation) for entry in entries])
+
+    def _compute_tolerances(self, outputs: Points, floor: Any) -> Any:
+        jitter = SINGLE_PRECISION_TOLERANCE * np.minimum(abs(outputs), self.ranges)
+        return RELATIVE_TOLERANCE * abs(outputs) + jitter + floor
+
+    def _is_close(self, current: Evaluation, expected: Evaluation, floor: Any) -> bool:
+        a, b = self._get_outputs(current), self._get_outputs(expected)
+        return a.shape == b.shape and bool((abs(a - b) <= self._compute_tolerances(b, floor)).all())
+
+    def _is_reproducible(self, entry: Entry, current: Evaluation) -> bool:
+        """Counts and rounded measurements often tie despite noise, so they need more repeats."""
+        is_discrete = any(current.value == e.evaluation.value for e in self.reference.candidates)
+        repeats = self._iterate_repeats(entry, NOISE_SAMPLE_COUNT if is_discrete else 1)
+        return all(self._is_close(each, current, self.rounding) for each in repeats)
+
+    def _select_scale_probes(self) -> list[Entry]:
+        """An output that vanishes within rounding does not reveal a changed scale factor."""
+        outputs = self._get_outputs(self.anchor.evaluation)
+        is_vanishing = (abs(outputs) <= self.rounding) & self.magnitudes.any(axis=0)
+        is_value_zero = not outputs[0] and is_vanishing[0]
+        if not is_value_zero and self._is_close(self.first, self.anchor.evaluation, 0):
+            return []
+        return [self.reference.earliest[self.magnitudes[:, is_vanishing.argmax()].argmax()]]
+
+    def _is_typical_replicate(self) -> bool:
+        stored = self._stack_outputs(self.reference.replicates)
+        mean = stored.mean(axis=0)
+        margins = MAX_REPLICATE_Z_SCORE * stored.std(axis=0)
+        margins += self._compute_tolerances(mean, self.rounding)
+        return bool((abs(self._get_outputs(self.first) - mean) <= margins).all())
+
+    def _compare_under_noise(self, others: list[Entry]) -> Mismatch | None:
+        """A paired t-test on points that were not selected for their values.
+
+        Their differences are symmetric whatever the noise's distribution, which keeps it valid.
+        """
+        entries = [*self.reference.candidates[-NOISE_SAMPLE_COUNT:], *others]
+        pairs = [(entry, self._evaluate_entry(entry)) for entry in entries]
+        for entry, current in pairs:
+            if has_failed(current) or self._get_outputs(current).shape != self.rounding.shape:
+                return Mismatch(entry.x, entry.evaluation, current)
+        stored = self._stack_outputs(entries)
+        differences = np.array([self._get_outputs(current) for _, current in pairs]) - stored
+        tolerances = self._compute_tolerances(abs(stored).max(axis=0), self.rounding)
+        ratios = abs(differences) / (abs(differences).mean(axis=0) + 1e-300)
+        entry, current = pairs[row := int(ratios.max(axis=1).argmax())]
+        if len(pairs) > 2:
+            margins = compute_margins(differences) / len(pairs) ** 0.5 + tolerances
+            if (abs(differences.mean(axis=0)) > margins).any():
+                return Mismatch(entry.x, entry.evaluation, current)
+        if not others:
             return None
-        probe = reference.earliest[magnitudes[:, is_inconclusive.argmax()].argmax()]
-        current = evaluate(probe.x)
-        return (
-            None
-            if is_close(current, probe.evaluation)
-            else Mismatch(probe.x, probe.evaluation, current)
-        )
-
-    probe = reference.replicates[0]
-    samples = [evaluate(probe.x) for _ in range(NOISE_SAMPLE_COUNT)]
-    rows = [
-        outputs
-        for outputs in map(get_outputs, samples)
-        if outputs.shape == rounding.shape and not np.isnan(outputs).any()
-    ]
-    if len(rows) > 2 and _has_same_mean(
-        np.array(rows), stack_outputs(reference.replicates), rounding
-    ):
-        return None
-    return Mismatch(probe.x, probe.evaluation, samples[0])
+        # An edit may affect one option only, which the mean difference hides.
+        repeats = [current, *self._iterate_repeats(entry, NOISE_SAMPLE_COUNT)]
+        samples = np.array([self._get_outputs(each) for each in repeats if not has_failed(each)])
+        margins = compute_margins(samples) + tolerances if len(samples) > 1 else tolerances
+        is_consistent = (abs(samples.mean(axis=0) - stored[row]) <= margins).all()
+        return None if is_consistent else Mismatch(entry.x, entry.evaluation, current)
 
 
-def _has_same_mean(current: Vector, stored: Vector, rounding: Vector) -> bool:
-    """Student's two-sample t-test with pooled variance, for each column."""
-    current, stored = (np.clip(sample, -1e150, 1e150) for sample in (current, stored))
-    degrees_of_freedom = len(current) + len(stored) - 2
-    variance = (len(current) * current.var(0) + len(stored) * stored.var(0)) / degrees_of_freedom
-    standard_error = np.sqrt(variance * (1 / len(current) + 1 / len(stored)))
-    margin = stdtrit(degrees_of_freedom, 1 - FALSE_REJECTION_PROBABILITY / 2) * standard_error
-    return bool(
-        np.isclose(current.mean(0), stored.mean(0), RELATIVE_TOLERANCE, margin + rounding).all()
-    )
+def compute_margins(samples: Points) -> Any:
+    """Return each column's standard deviation, times the quantile of Student's t."""
+    quantile = stdtrit(len(samples) - 1, 1 - FALSE_REJECTION_PROBABILITY / 2)
+    return quantile * samples.std(axis=0, ddof=1)

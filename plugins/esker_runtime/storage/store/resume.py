@@ -29,6 +29,11 @@ from esker_runtime.storage.store.recovery import LIMITS, read_limits, recover_se
 from esker_runtime.storage.store.table import read_evaluations
 from esker_runtime.storage.store.variables import Variables
 
+UNUSED_INITIAL_NOTE = (
+    "The rows of initial were not used, because the store holds a run that has already begun. "
+    "Start a new store with them, or add them with Optimizer.inject or `esker tell --add`."
+)
+
 log = logging.getLogger("esker")
 
 
@@ -56,10 +61,9 @@ def open_stored_session(options: Options) -> Session:
             open_run = _resume_run if has_run else _begin_run
             session, journal = open_run(db, session, options, problem, is_borrowed)
         if constraints := session.problem.constraints:
+            evaluate = partial(constraints.complete_evaluation, result=Evaluation(0.0))
             journal.verify_function(
-                "constraints",
-                constraints.specs,
-                lambda x: constraints.complete_evaluation(x, Evaluation(0.0)),
+                "constraints", constraints.specs, evaluate if options.verify else None
             )
     except BaseException:
         if not is_borrowed:
@@ -72,11 +76,13 @@ def open_stored_session(options: Options) -> Session:
     return session
 
 
-def verify_objective(session: Session, f: Any, evaluate: Callable[[Any, int], Evaluation]) -> None:
-    """Raise InputError if `f` is not the objective of the stored run."""
+def verify_objective(
+    session: Session, f: Any, evaluate: Callable[[Any, int], Evaluation] | None
+) -> None:
+    """Raise InputError if `evaluate` shows that `f` is not the objective of the stored run."""
     (journal,) = (each for each in session.observers if isinstance(each, SqliteJournal))
     seeds = itertools.count()  # so that a function of a seed is compared as a noisy one
-    journal.verify_function("objective", f, lambda x: evaluate(x, next(seeds)))
+    journal.verify_function("objective", f, evaluate and (lambda x: evaluate(x, next(seeds))))
     journal.save_fingerprints()
 
 
@@ -142,6 +148,9 @@ def _resume_run(
     variables = Variables(problem, template.problem.space)
     session, is_exact = recover_session(db, variables, options, template)
     _set_constraint_names(session, stored)
+    if options.initial is not None and stored.get("initial") != problem["initial"]:
+        log.warning("%s", UNUSED_INITIAL_NOTE)
+        session.add_note(UNUSED_INITIAL_NOTE)
     tracker = session.tracker
     old_limits = [getattr(tracker, name) for name in LIMITS]
     session.set_limits(options.budget, options.target, options.max_time)

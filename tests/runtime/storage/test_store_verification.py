@@ -97,16 +97,100 @@ def test_edit_that_changes_outputs_is_rejected(edit, run_model):
 @pytest.mark.parametrize(
     ("edit", "extra_call_count"),
     [
-        (("model.py", "def loss(x):", "# A comment.\n\ndef loss(x):  # another"), 0),
-        (("helper.py", "x @ x", "sum(x**2)"), 1),
+        (("model.py", "def loss(x):", "# A comment.\n\ndef loss(x):  # another"), 1),
+        (("helper.py", "x @ x", "sum(x**2)"), 4),
         (("data.txt", "1", "1.0"), 1),
     ],
     ids=str,
 )
-def test_equivalent_edit_resumes_and_is_checked_once(edit, extra_call_count, run_model):
+def test_equivalent_edit_resumes(edit, extra_call_count, run_model):
     replace_text(*edit)
     assert run_model(30)[:2] == (0, 10 + extra_call_count)
-    assert run_model(40)[:2] == (0, 10)
+    assert run_model(40)[:2] == (0, 11)
+
+
+def test_no_verify_evaluates_no_stored_point(run_model):
+    replace_text("data.txt", "1", "2")
+    assert run_model("30 --no-verify")[:2] == (0, 10)
+
+
+def test_changed_file_with_computed_name_is_rejected_in_a_finished_run():
+    def objective(x, case=7):
+        return float(np.sum((x - float(Path(f"case_{case}.txt").read_text())) ** 2))
+
+    Path("case_7.txt").write_text("1")
+    options = {"strategy": "auto", "budget": 60}
+    assert minimize(objective, **OPTIONS | options).fun < 1e-20
+    Path("case_7.txt").write_text("3")
+    assert_rejected(objective, **options)
+
+
+def make_price_objective(prices, noise=0.0):
+    rng = np.random.default_rng(len(str(prices)))
+    return lambda p: prices[p["material"]] + 0.1 * p["size"] + noise * rng.normal()
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+@pytest.mark.parametrize("variable", [esker.Choice([0, 1, 2, 3]), esker.Int(0, 3)])
+@pytest.mark.parametrize("changed_option", [1, 2, 3])
+def test_changed_value_of_any_option_is_rejected(changed_option, variable, noise):
+    space, prices = {"material": variable, "size": esker.Int(1, 5)}, [5.0, 6.0, 7.0, 8.0]
+    options = {"space": space, "x0": None, "strategy": "cem", "popsize": 20, "budget": 40}
+    minimize(make_price_objective(prices, noise), **OPTIONS | options)
+    assert set(esker.read_store("run.db").evaluations["material"]) == {0, 1, 2, 3}
+    prices[changed_option] = 1.0
+    assert_rejected(make_price_objective(prices, noise), **options)
+
+
+def test_change_far_from_the_best_point_is_rejected():
+    minimize(ShiftedSphere(1), budget=200, **OPTIONS)
+    assert_rejected(lambda x: ShiftedSphere(1)(x) - 100 * (x[1] > 2.5))
+
+
+def test_message_says_what_was_checked_only_after_a_change():
+    minimize(ShiftedSphere(1), budget=20, **OPTIONS)
+    assert "checked" not in minimize(ShiftedSphere(1), budget=30, **OPTIONS).message
+    result = minimize(lambda x: ShiftedSphere(1)(x), budget=40, **OPTIONS)
+    assert "agree with the store at the 4 points that were checked" in result.message
+
+
+NOISE_MODELS = {
+    "multiplicative": lambda value, rng: value * rng.lognormal(),
+    "heavy-tailed": lambda value, rng: value + rng.standard_cauchy(),
+    "binary": lambda value, rng: float(rng.random() < 0.3 + 0.4 * min(value / 20, 1)),
+    "failing": lambda value, rng: value if rng.random() > 0.4 else math.nan,
+    "single-precision": lambda value, rng: value * (1 + 1e-7 * rng.integers(2)),
+}
+
+
+@pytest.mark.parametrize("strategy", ["cma", "auto"])
+@pytest.mark.parametrize("name", NOISE_MODELS)
+def test_unchanged_random_objective_resumes(name, strategy):
+    rng = np.random.default_rng(0)
+
+    def objective(x):
+        return NOISE_MODELS[name](float(x @ x), rng)
+
+    for budget in range(20, 100, 10):
+        result = minimize(objective, **OPTIONS | {"strategy": strategy, "budget": budget})
+        assert result.nfev == budget
+
+
+def test_exception_during_verification_has_the_point_and_the_result():
+    best = minimize(ShiftedSphere(1), budget=12, **OPTIONS).x
+    with pytest.raises(ZeroDivisionError) as caught:
+        minimize(lambda x: 1 / 0, budget=20, **OPTIONS)
+    assert caught.value.esker_x.tolist() == caught.value.esker_result.x.tolist() == best.tolist()
+
+
+def test_other_initial_rows_on_resume_are_reported(caplog):
+    def run(points, budget):
+        return minimize(ShiftedSphere(1), initial=(points, [1, 2]), budget=budget, **OPTIONS)
+
+    run([[1, 2], [2, 2]], 10)
+    assert "initial" not in run([[1, 2], [2, 2]], 20).message + caplog.text
+    assert "rows of initial were not used" in run([[1, 0], [2, 2]], 30).message
+    assert "rows of initial were not used" in caplog.text
 
 
 def test_fingerprint_is_equal_in_different_processes(run_model):
@@ -223,7 +307,7 @@ def test_edited_program_file_is_rejected(name, tmp_path):
 
     for budget in (4, 6):
         minimize(make_program(), budget=budget, workers=2, **OPTIONS)
-    assert len(Path("calls.log").read_text().split()) == 6
+    assert len(Path("calls.log").read_text().split()) == 6 + 1
     Path(name).write_text("8".join(Path(name).read_text().rsplit("7", 1)))
     assert_rejected(make_program(), workers=2)
 
