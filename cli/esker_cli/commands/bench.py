@@ -13,7 +13,7 @@ from esker.composition.slots import PRESET
 from esker_cli.cluster import connect_to_scheduler
 from esker_cli.formats.output import print_json, redirect_stdout_to_stderr
 from esker_cli.interrupts import handle_interrupts
-from esker_cli.options.benchmark import build_problems, build_variants
+from esker_cli.options.benchmark import build_problems, build_variants, validate_assignments
 from esker_cli.options.output import json_option
 from esker_cli.options.strategy import make_name_completer, plugin_option
 from esker_runtime.benchmarking import solvers
@@ -52,10 +52,10 @@ BAR_WIDTH = 30
 @click.option(
     "--x0",
     metavar="X,X,...",
-    help="The initial point, except for bbob. With bounds, random by default.",
+    help="The initial point. With bounds or a suite, random by default.",
 )
-@click.option("--sigma0", metavar="S[,S,...]", help="The initial step size, except for bbob.")
-@click.option("--bounds", metavar="LO:HI[,...]", help="The bounds, except for bbob.")
+@click.option("--sigma0", metavar="S[,S,...]", help="The initial step size.")
+@click.option("--bounds", metavar="LO:HI[,...]", help="The bounds. By default none.")
 @click.option("--optimum", type=float, help="The minimum value of your function, if known.")
 @click.option("--objectives", type=click.IntRange(1), default=1, help="How many your function has.")
 @click.option(
@@ -112,6 +112,9 @@ def _build_solvers(
     names: tuple[str, ...], options: dict[str, Any], problems: list[Problem]
 ) -> dict[str, solvers.Solver]:
     """Each solver is validated on each of `problems`, before the runs start."""
+    validate_assignments(options["assignments"], problems)
+    if options["assignments"] and set(names).issubset(solvers.PYCMA_VARIANTS):
+        raise InputError(f"--set does not apply to {names[0]}. Remove it, or add a preset.")
     named_solvers = {}
     for name in names:
         if name in solvers.PYCMA_VARIANTS:

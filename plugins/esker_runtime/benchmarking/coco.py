@@ -1,6 +1,8 @@
 """COCO's suites. Its observer knows the optima, so a run is scored from the observer's log."""
 
 import contextlib
+import os
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -24,6 +26,8 @@ FUNCTION_COUNTS = frozendict(
         "bbob-largescale": 24,
     }
 )
+# For later instances, COCO's reference hypervolume is a placeholder of 1.
+BIOBJ_INSTANCE_COUNT = 10
 
 
 class CocoObjective:
@@ -44,7 +48,7 @@ class CocoObjective:
 def create_coco_problems(
     suite_name: str, functions: Iterable[int], n: int, seeds: Iterable[int], budget: int
 ) -> list[Problem]:
-    """Each seed is also an instance. Only bbob-mixint has bounds."""
+    """Each seed also selects an instance. Only bbob-mixint has bounds."""
     dimensions = (
         _import_cocoex().Suite(suite_name, "instances: 1", "function_indices: 1").dimensions
     )
@@ -53,7 +57,8 @@ def create_coco_problems(
     problems = []
     for function in functions:
         for seed in seeds:
-            create_objective = partial(CocoObjective, suite_name, function, seed, n)
+            instance = (seed - 1) % BIOBJ_INSTANCE_COUNT + 1 if suite_name == "bbob-biobj" else seed
+            create_objective = partial(CocoObjective, suite_name, function, instance, n)
             objective = create_objective()
             source, x0 = objective.problem, sample_bbob_start(function, n, seed)
             sigma0: Any = 2.0
@@ -84,19 +89,23 @@ def observe_with_coco(
     cocoex, problem = _import_cocoex(), objective.problem
     with contextlib.ExitStack() as stack:
         root = Path(log_directory or stack.enter_context(tempfile.TemporaryDirectory()))
-        (root / algorithm_name).mkdir(exist_ok=True)  # COCO exits if another worker is faster
+        # COCO renames a directory that exists, and exits if another worker creates it first.
+        directory = root / algorithm_name / f"{problem.id}-{secrets.token_hex(4)}"
+        directory.parent.mkdir(exist_ok=True)
         options = (
-            f'outer_folder: "{root / algorithm_name}" result_folder: {problem.id} '
-            f"algorithm_name: {algorithm_name}"
+            f"result_folder: {directory.name} algorithm_name: {algorithm_name} "
+            f'outer_folder: "{directory.parent}"'
         )
-        observer = cocoex.Observer(cocoex.default_observers().get(suite_name, suite_name), options)
+        # cocoex encodes a str as ASCII. It passes bytes on to the C library's file functions.
+        encoded_options = options.encode("mbcs") if os.name == "nt" else os.fsencode(options)
+        observer_name = cocoex.default_observers().get(suite_name, suite_name)
+        observer = cocoex.Observer(observer_name, encoded_options)
         problem.observe_with(observer)
         gap_column = 1 if problem.number_of_objectives > 1 else 2
 
         def read_gaps() -> list[tuple[int, float]]:
             problem.free()  # which flushes the log
-            paths = Path(observer.result_folder).rglob("*.dat")
-            lines = [*path.read_text(encoding="ascii").splitlines() for path in paths]
+            lines = [*path.read_bytes().splitlines() for path in directory.rglob("*.dat")]
             rows = [line.split() for line in lines if line[:1].isdigit()]
             return [(int(row[0]), float(row[gap_column])) for row in rows]
 

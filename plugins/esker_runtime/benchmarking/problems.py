@@ -9,6 +9,7 @@ import numpy as np
 from esker.core.types import Vector
 from esker.errors import InputError
 from esker_runtime.errors import import_optional_dependency
+from esker_runtime.problem.definition import read_bounds
 from esker_runtime.problem.evaluation import Evaluation, read_evaluation
 from esker_runtime.problem.objectives import read_objectives
 
@@ -51,6 +52,15 @@ def create_bbob_problems(
 
 def sample_bbob_start(function: int, n: int, seed: int) -> Vector:
     return np.random.default_rng([function, n, seed]).uniform(-4, 4, n)
+
+
+def apply_bounds(problem: Problem, bounds: Any) -> Problem:
+    """Resample the coordinates of x0 outside `bounds`, and limit sigma0 to a fifth of the range."""
+    lower, upper = read_bounds(bounds, problem.x0.shape)
+    widths, clipped = upper - lower, problem.x0.clip(lower, upper)
+    offsets = np.random.default_rng(problem.seed).random(problem.n) * widths.clip(max=8)
+    x0 = clipped + np.sign(clipped - problem.x0) * offsets
+    return problem._replace(x0=x0, sigma0=np.minimum(problem.sigma0, widths / 5), bounds=bounds)
 
 
 def get_true_value(evaluation: Evaluation) -> Any:

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from esker_runtime.benchmarking import running
 from esker_runtime.benchmarking.scores import compute_expected_run_time, compute_speedup
 from esker_runtime.benchmarking.targets import Group
 
@@ -93,6 +95,50 @@ def test_coco_suite_is_scored_from_its_log(command, suite):
     scores = run_json(command, f"{line} --coco-log logs")
     assert scores["overall"][0]["solvers"][strategy]["targets_met"] > 0 and not scores["crashes"]
     assert len(list(Path("logs", strategy).rglob("*.info"))) == 2
+
+
+def test_bounds_apply_to_a_suite(command):
+    line = "cma --function bbob:5 --dim 2 --seeds 2 --workers 1 --set boundary=wrap"
+    scores = run_json(command, f"{line} --bounds=-5:5")["overall"][0]["solvers"]
+    assert scores["cma boundary=wrap"]["speedup"] < 0.8  # the optimum is at a corner
+
+
+@pytest.mark.parametrize("function", ["bbob:1", "bbob-noisy:1", "bbob-constrained:1"])
+def test_start_step_size_and_bounds_of_a_suite_follow_the_options(command, function, monkeypatch):
+    problems = []
+    monkeypatch.setattr(
+        running, "record_trace", lambda *task: problems.append(task[2]) or running.Trace([], 1)
+    )
+    line = f"cma --function {function} --function {function}-1 --seeds 1 --workers 1"
+    run_json(command, f"{line} --x0 1,2,3 --sigma0 0.1")
+    run_json(command, f"{line} --bounds=6:7,:-6")
+    started, bounded = problems
+    assert (started.n, started.x0.tolist(), started.sigma0) == (3, [1, 2, 3], 0.1)
+    assert 6 < bounded.x0[0] < 7 and bounded.x0[1] < -6 and bounded.sigma0.tolist() == [0.2, 2]
+
+
+def test_optimum_of_own_function_does_not_apply_to_a_test_function(command):
+    Path("offset_model.py").write_text("def f(x):\n    return 100 + x @ x")
+    line = "cma --function sphere --bounds=-3:3 --dim 2 --seeds 1 --workers 1"
+    alone = run_json(command, line)["functions"][0]
+    scores = run_json(command, f"{line} --function offset_model.py:f --optimum 100")
+    assert scores["functions"][0] == alone
+
+
+def test_biobj_runs_only_instances_with_a_known_reference(command):
+    line = "mo-cma --function bbob-biobj:1 --dim 2 --seed 10 --seeds 12 --budget 5 --workers 1"
+    run_json(command, f"{line} --coco-log logs")
+    logs = [path.read_text() for path in Path("logs").rglob("*.dat")]
+    assert len(logs) == 12 and all("reference value = 8.33" in log for log in logs)
+
+
+@pytest.mark.parametrize("option", ["", "--coco-log Jürgen/Größe"])
+def test_coco_directories_can_have_non_ascii_names(command, option, monkeypatch):
+    Path("Jürgen").mkdir()
+    Path("größer.toml").write_text('preset = "cma"')
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("Jürgen").absolute()))
+    line = f"größer.toml --function bbob-noisy:1 --dim 2 --seeds 1 --workers 1 {option}"
+    assert run_json(command, line)["overall"][0]["solvers"]["größer.toml"]["targets_met"] > 0.5
 
 
 def test_cocopp_reads_the_log_with_equal_run_times(command):
@@ -189,6 +235,14 @@ def test_presets_files_and_plugins_are_compared_on_any_function(command, tmp_pat
         ("bench cma --function bbob-mixint --dim 3", "one of [5, 10"),
         ("bench pycma --function bbob-biobj:1", "one objective"),
         ("bench cma --set popsize", "list of values"),
+        ("bench cma --set popsize=4 --set popsize=8", "popsize twice"),
+        ("bench cma --function bbob:5 --set boundary=wrap", "Add --bounds"),
+        ("bench pycma --set popsize=8", "--set does not apply"),
+        ("bench cma --function bbob:1 --optimum 0", "--optimum does not apply"),
+        ("bench cma --function bbob:1 --objectives 2", "--objectives does not apply"),
+        ("bench cma --objectives 2 --optimum 0", "one objective"),
+        ("bench cma --function bbob-mixint:1 --bounds=0:1", "--bounds does not apply"),
+        ("bench pycma --function bbob:1 --bounds=0:1 --x0 2", "outside"),
         ("bench cma --set sampler=gausian", 'Did you mean "gaussian"'),
         ("bench cma --plot nowhere/runs.png", "Cannot draw"),
     ],
