@@ -1,7 +1,9 @@
 """Read the `initial` argument: a pair (points, values), or a table of evaluations."""
 
+import itertools
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,15 +27,35 @@ EQUALITY_COLUMN = re.compile(r"equalit(y|ies)_?\d*")
 class InitialData(NamedTuple):
     points: list[Any]
     evaluations: list[Evaluation]
+    row_numbers: list[int]  # of `points`, for messages
+    row_label: str = "index"  # what precedes a row number in a message
+    skipped_rows: Mapping[int, str] = {}  # the reason for each row that is not in `points`
+
+
+def format_ranges(numbers: Iterable[int]) -> str:
+    """Return text such as "2, 5-9". Negative numbers are listed one by one."""
+    indexed = enumerate(sorted(set(numbers)))
+    groups = itertools.groupby(indexed, lambda pair: (pair[1] - pair[0], min(pair[1], 0)))
+    runs = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def describe_missing_values(names: Sequence[str], values: Sequence[float]) -> str | None:
+    missing = [f'"{name}"' for name, v in zip(names, values, strict=True) if not math.isfinite(v)]
+    return f"no finite number for {', '.join(missing)}" if missing else None
 
 
 def read_initial(
     initial: Any, names: list[str] | None, objectives: Objectives | None = None
 ) -> InitialData:
     """`names` are the variables of the space, or None if x is an array."""
+    if isinstance(initial, InitialData):
+        evaluations = [read_evaluation(each, objectives) for each in initial.evaluations]
+        return initial._replace(evaluations=evaluations)
     if rows := _read_table(initial):
         points = [_read_point(row, names) for row in rows]
-        return InitialData(points, [_read_row(row, objectives) for row in rows])
+        evaluations = [_read_row(row, objectives) for row in rows]
+        return InitialData(points, evaluations, list(range(len(rows))))
     if isinstance(initial, list | tuple) and len(initial) == 2:
         points, values = initial
         if rows := _read_table(points):
@@ -47,7 +69,8 @@ def read_initial(
         has_values = np.iterable(values) or isinstance(values, Evaluation)
         if has_values and np.iterable(points) and (points := list(points)):
             results = read_values(values, len(points), objectives)
-            return InitialData(points, [read_evaluation(each, objectives) for each in results])
+            evaluations = [read_evaluation(each, objectives) for each in results]
+            return InitialData(points, evaluations, list(range(len(points))))
     raise InputError(
         f"initial={initial!r:.200} is not a pair (points, values), nor a table with a column for "
         'each variable and a column "value". Pass one of these, with at least one row.'
@@ -61,7 +84,8 @@ def _read_table(table: Any) -> list[Mapping[Any, Any]] | None:
     elif isinstance(table, np.ndarray) and table.dtype.names:
         columns = list(table.dtype.names)
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
-        return list(table)
+        empty_row = dict.fromkeys((key for row in table for key in row), math.nan)
+        return [empty_row | dict(row) for row in table]
     else:
         return None
     cells = zip(*(_replace_missing(table[column]) for column in columns), strict=True)

@@ -19,13 +19,19 @@ from esker.search.evaluations import Evaluations
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.constraints import Constraints
 from esker_runtime.problem.definition import define_variables, read_bounds
-from esker_runtime.problem.initial import InitialData, read_initial
+from esker_runtime.problem.evaluation import Evaluation
+from esker_runtime.problem.initial import (
+    InitialData,
+    describe_missing_values,
+    format_ranges,
+    read_initial,
+)
 from esker_runtime.problem.objectives import Objectives, read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.space import Float, Space
 from esker_runtime.problem.space_codec import SpaceCodec
-from esker_runtime.problem.table import infer_layout
+from esker_runtime.problem.table import has_failed, infer_layout
 from esker_runtime.problem.tree import TreeCodec, create_tree_codec
 from esker_runtime.problem.validation import to_float_array
 
@@ -126,15 +132,13 @@ def _rank_rows(data: InitialData, problem: Problem, options: Options) -> Evaluat
         return codec.encode(_clip_point(point, bounds, space), "A point in initial")
 
     encoded, errors = _convert_valid(data.points, encode_point)
-    if errors:
-        message = "%d of the %d rows of initial are skipped. First error: %s"
-        log.warning(message, len(errors), len(data.points), errors[0])
     points = np.array(list(encoded.values()))
     evaluations = [data.evaluations[index] for index in encoded]
     if constraints:
         evaluations = list(
             map(constraints.complete_evaluation, codec.decode(points), evaluations, strict=True)
         )
+    _log_skipped_rows(data, errors, dict(zip(encoded, evaluations, strict=True)), problem)
     ordering = problem.create_ordering(
         infer_layout(evaluations, ConstraintLayout(options.equality_tolerance), True)
     )
@@ -144,17 +148,48 @@ def _rank_rows(data: InitialData, problem: Problem, options: Options) -> Evaluat
     return table[ordering.rank(table)[: np.count_nonzero(table.values < np.inf)]]
 
 
+def _log_skipped_rows(
+    data: InitialData,
+    errors: dict[int, InputError],
+    evaluations: dict[int, Evaluation],
+    problem: Problem,
+) -> None:
+    """Name them in one warning, by reason. The keys of both dicts are indices of `data.points`."""
+    reasons = dict(data.skipped_rows)
+    names = problem.objectives.names if problem.objectives else ["value"]
+    for index, evaluation in evaluations.items():
+        if has_failed(evaluation):
+            reason = describe_missing_values(
+                names, np.broadcast_to(evaluation.value, len(names)).tolist()
+            )
+            reasons[data.row_numbers[index]] = reason or "no number for a constraint"
+    for index in errors:
+        reasons[data.row_numbers[index]] = "an invalid point"
+    numbers_by_reason: dict[str, list[int]] = {}
+    for number, reason in sorted(reasons.items()):
+        numbers_by_reason.setdefault(reason, []).append(number)
+    if reasons:
+        groups = "; ".join(
+            f"{data.row_label} {format_ranges(numbers)} ({reason})"
+            for reason, numbers in numbers_by_reason.items()
+        )
+        details = f" First invalid point: {next(iter(errors.values()))}" if errors else ""
+        row_count = len(data.points) + len(data.skipped_rows)
+        message = "%d of the %d rows of initial are skipped: %s.%s"
+        log.warning(message, len(reasons), row_count, groups, details)
+
+
 def _convert_valid[T](
     points: list[Any], convert: Callable[[Any], T], max_count: int | None = None
-) -> tuple[dict[int, T], list[InputError]]:
-    """Return up to `max_count` results by row index, and the errors. Raise if all are invalid."""
+) -> tuple[dict[int, T], dict[int, InputError]]:
+    """Return up to `max_count` results and the errors, by index. Raise if all are invalid."""
     results: dict[int, T] = {}
-    errors = []
+    errors = {}
     for index, point in enumerate(points):
         try:
             results[index] = convert(point)
         except InputError as error:
-            errors.append(error)
+            errors[index] = error
         if len(results) == max_count:
             break
     if not results:
