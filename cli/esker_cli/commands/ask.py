@@ -10,6 +10,7 @@ import click
 from esker import EskerError, InputError
 from esker_cli.formats.output import print_table, redirect_stdout_to_stderr, write_csv
 from esker_cli.formats.result_rows import get_result_columns
+from esker_cli.logs import log_to_stderr
 from esker_cli.options.output import json_option, validate_output_path
 from esker_cli.options.problem import is_problem_file, load_job
 from esker_cli.options.strategy import plugin_option
@@ -56,7 +57,7 @@ def ask_command(
         _validate_new_file(output, as_json)
     with redirect_stdout_to_stderr():
         store, notes, arguments = _build_optimizer_arguments(source, options, count)
-    with open_shared_session(store, notes, **arguments) as (session, db):
+    with log_to_stderr(0), open_shared_session(store, notes, **arguments) as (session, db):
         optimizer = Optimizer.from_session(session)
         problem = db.get("problem")
         variables = Variables(problem)

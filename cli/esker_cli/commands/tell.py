@@ -12,6 +12,8 @@ from esker_cli.options.parsing import parse_point_ids
 from esker_cli.options.strategy import plugin_option
 from esker_runtime.api.result import build_result
 from esker_runtime.plotting.quantities import format_nested, format_number
+from esker_runtime.problem.initial import format_ranges
+from esker_runtime.problem.table import has_failed
 from esker_runtime.session.session import Session
 from esker_runtime.storage.store.entries import Entry, read_added_ids, read_best_entries
 from esker_runtime.storage.store.resume import open_shared_session
@@ -49,6 +51,8 @@ def tell_command(
         pending_count, result = len(session.pending.get_points_by_id()), build_result(session)
         best_entries = read_best_entries(db, variables, 1)
         added_ids = list(read_added_ids(db).values())[::-1][: len(changes.additions)]
+    for warning in changes.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     for point_id, measurement in (changes.corrections | changes.results).items():
         if differences := _list_differences(measurement, variables):
             click.echo(f"id {point_id}: {'; '.join(differences)}")
@@ -62,6 +66,12 @@ def tell_command(
     if added_ids:
         id_range = " to ".join(map(str, dict.fromkeys((added_ids[-1], added_ids[0]))))
         click.echo(f"Ids of the added experiments: {id_range}.")
+    measurements = changes.corrections | changes.results
+    measurements |= dict(zip(reversed(added_ids), changes.additions, strict=True))
+    if failed_ids := [i for i, each in measurements.items() if has_failed(each.evaluation)]:
+        click.echo(
+            f"Counted as failed, which the search cannot use: id {format_ranges(failed_ids)}."
+        )
     if result.stop:
         click.echo(result.message)
 
@@ -94,7 +104,7 @@ def _list_differences(measurement: Measurement, variables: Variables) -> list[st
     return [
         f"{name} {format_nested(old)} -> {format_nested(new)}"
         for name, old, new in triples
-        if old != new
+        if repr(old) != repr(new) and old != new  # NaN differs from itself
     ]
 
 

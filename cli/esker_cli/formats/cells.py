@@ -19,6 +19,8 @@ FAILURE_MARKER = re.compile(
 NUMBER_TRANSLATION = str.maketrans("−–－＋．dD\xa0\u202f\u2009’", "---+.ee   '")
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # such as 1,234
 GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+# Of a variable's range. One decimal is enough for a variable from 0 to 1.
+MAX_ROUNDING_FRACTION, MAX_TRUNCATION_FRACTION = 0.0501, 0.02
 
 
 def is_failure_marker(text: str) -> bool:
@@ -54,16 +56,33 @@ def parse_decimal(text: str) -> Decimal | None:
     return None if number.is_snan() else number
 
 
-def is_rounded_from(text: str, exact: float, allow_truncation: bool = False) -> bool:
-    """Return whether `text` is `exact` at the precision of `text`."""
+def is_rounded_from(text: str, exact: float) -> bool:
+    """Return whether `text` is `exact`, rounded to its digits but to at least two of them."""
     number = parse_decimal(text)
     if number is None or not (math.isfinite(number) and math.isfinite(exact)):
         return str(math.nan if number is None else float(number)) == str(float(exact))
-    if allow_truncation and not number.as_tuple().exponent:  # 1200 may be rounded to hundreds
-        number = number.normalize()
-    unit = 10.0 ** min(int(number.as_tuple().exponent), 300)
-    tolerance = max(0.999 * unit, 1e-6 * abs(exact)) if allow_truncation else unit / 2
-    return abs(float(number) - exact) <= tolerance + math.ulp(exact)
+    unit = min(_get_unit(number), _get_second_digit_unit(number))
+    return abs(float(number) - exact) <= unit / 2 + math.ulp(exact)
+
+
+def is_rounded_setting(text: str, exact: float, range_fraction: float) -> bool:
+    """Return whether `text` is a plausible rounding of `exact`, and not another setting.
+
+    `range_fraction` is the distance between the two, relative to the range of the variable.
+    """
+    number = parse_decimal(text)
+    if number is None or not math.isfinite(number):
+        return False
+    error, unit = abs(float(number) - exact) - math.ulp(exact), _get_unit(number)
+    if unit <= 1 and error <= unit / 2:
+        return range_fraction <= MAX_ROUNDING_FRACTION
+    is_truncated = unit <= 1 and abs(number) < abs(exact) and error < 0.999 * unit
+    # 1200 may be 1234 rounded to hundreds, but 100 is not 60.
+    zeros_unit = min(_get_unit(number.normalize()), _get_second_digit_unit(number))
+    is_coarse = unit >= 1 and error <= zeros_unit / 2
+    is_single_precision = error <= 1e-6 * abs(exact)
+    is_plausible = is_truncated or is_coarse or is_single_precision
+    return is_plausible and range_fraction <= MAX_TRUNCATION_FRACTION
 
 
 def match_options(choice: Choice, text: str) -> list[Any]:
@@ -83,6 +102,15 @@ def match_options(choice: Choice, text: str) -> list[Any]:
 
 def normalize_column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def _get_unit(number: Decimal) -> float:
+    """Return the place value of the last digit."""
+    return 10.0 ** min(int(number.as_tuple().exponent), 300)
+
+
+def _get_second_digit_unit(number: Decimal) -> float:
+    return 10.0 ** (number.adjusted() - 1) if number else 0.0
 
 
 def _list_spellings(option: Any) -> list[str]:

@@ -6,9 +6,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-lazy import ftfy
+lazy from bs4.dammit import UnicodeDammit
 
 from esker import InputError
+
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # tried in this order, after a byte order mark
 
 
 def read_bytes(source: str) -> bytes:
@@ -19,17 +21,14 @@ def read_bytes(source: str) -> bytes:
         raise InputError(f'Cannot read "{source}": {error.strerror}.') from None
 
 
-def decode_text(source: str, data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """Decode `data`, drop the byte order mark and convert all line endings to LF."""
-    try:
-        text, _ = ftfy.guess_bytes(data)
-    except UnicodeDecodeError as error:
-        raise InputError(f'Cannot decode "{source}": {error}. Save it as UTF-8.') from None
-    return io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup if data else ""
+    return io.StringIO(text, newline=None).read()
 
 
 def read_toml(source: str) -> dict[str, Any]:
-    text = decode_text(source, read_bytes(source))
+    text = decode_text(read_bytes(source))
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -1,18 +1,26 @@
 """Read the point and the result in a row of a results file, and compare them with stored ones."""
 
 import math
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+import attrs
 import numpy as np
 
-from esker import Evaluation, Float, InputError, Int
-from esker_cli.formats.cells import is_rounded_from, match_options, normalize_column_name
+from esker import Choice, Evaluation, Float, InputError, Int
+from esker_cli.formats.cells import (
+    is_rounded_from,
+    is_rounded_setting,
+    match_options,
+    normalize_column_name,
+)
 from esker_cli.formats.tables import Row, Schema, Table
 from esker_runtime.execution.programs.outputs import apply_limits
 from esker_runtime.problem.evaluation import as_evaluation
 from esker_runtime.storage.store.table import TableLayout
 
 SPREADSHEET_TOLERANCE = 1e-14  # relative; a spreadsheet keeps 15 significant digits
+UNBOUNDED_RANGE_FACTOR = 4  # sigma0 is about a quarter of the range that the user expects
 
 
 def get_result_columns(layout: TableLayout) -> dict[str, str]:
@@ -22,10 +30,19 @@ def get_result_columns(layout: TableLayout) -> dict[str, str]:
     }
 
 
-class RowParser(NamedTuple):
+@attrs.frozen
+class RowParser:
     table: Table
     layout: TableLayout
     codec: Any  # the session's
+
+    @cached_property
+    def scales(self) -> dict[str, list[float]]:
+        """The lower bound, upper bound and sigma0 of each numeric variable, on its own scale."""
+        variables, numeric = self.layout.variables, self.codec.variables
+        names = [name for name in variables.names if name not in variables.choices]
+        rows = np.column_stack((numeric.lower, numeric.upper, numeric.sigma0)).tolist()
+        return dict(zip(names, rows, strict=False))
 
     @staticmethod
     def create_schema(layout: TableLayout, requires_id: bool) -> Schema:
@@ -46,24 +63,27 @@ class RowParser(NamedTuple):
     def parse_evaluation(self, row: Row) -> Evaluation:
         table, layout = self.table, self.layout
         error = row.cells.get(layout.own_columns["error"]) or None
-        columns, residuals = layout.objective_columns.values(), self._parse_residuals(row)
-        if residuals is None:
-            values = [table.parse_number(row, column) for column in columns if row.cells[column]]
-        else:
-            values = [as_evaluation(Evaluation(residuals=residuals)).value]
-        if not values or any(map(math.isnan, values)):
-            return Evaluation(math.nan, error=error)
-        for column in columns:
-            if not row.cells[column]:
-                raise InputError(
-                    f'{row.location}: the objective {column} is empty. Fill it in, write "nan" for '
-                    "a failure, or clear the other objectives to record the row later."
-                )
-        result_columns = get_result_columns(layout)
-        outputs = {
-            name: table.parse_number(row, result_columns[name], name) for name in layout.limits
-        }
+        columns, residuals = get_result_columns(layout), self._parse_residuals(row)
+        numbers = {}
+        if residuals is not None:
+            numbers["value"] = as_evaluation(Evaluation(residuals=residuals)).value
+        for name, column in columns.items():
+            if name not in numbers and row.cells[column]:
+                numbers[name] = table.parse_number(row, column, name)
+        values = [numbers.get(name, math.nan) for name in layout.objective_columns]
         value = values if layout.variables.objectives else values[0]
+        outputs = {name: numbers[name] for name in layout.limits if name in numbers}
+        is_marked = any(math.isnan(numbers.get(name, 0)) for name in layout.objective_columns)
+        if is_marked or (error and any(map(math.isnan, values))):  # keep what was measured
+            measured = {name: each for name, each in outputs.items() if not math.isnan(each)}
+            return Evaluation(value, info=measured or None, error=error)
+        for name in columns:
+            if name not in numbers:
+                kind = "objective" if name in layout.objective_columns else "constraint"
+                raise InputError(
+                    f'{row.location}: the {kind} {columns[name]} is empty. Fill it in, write "nan" '
+                    "if it cannot be measured, or remove the row to record it later."
+                )
         evaluation = apply_limits(value, outputs, layout.limits)
         evaluation.error, evaluation.residuals = error, residuals
         return evaluation
@@ -105,8 +125,12 @@ class RowParser(NamedTuple):
             if name in variables.choices:
                 is_match = expected in match_options(variables.choices[name], text)
             else:
-                self.table.parse_number(row, column, name)
-                is_match = is_rounded_from(text, expected, allow_truncation=True)
+                number = self.table.parse_number(row, column, name)
+                is_match = math.isclose(
+                    number, expected, rel_tol=SPREADSHEET_TOLERANCE
+                ) or is_rounded_setting(
+                    text, expected, self._compute_range_fraction(name, number, expected)
+                )
             if not is_match:
                 return f'has {name} = {expected}, not "{text}"'
         return None
@@ -121,10 +145,13 @@ class RowParser(NamedTuple):
             return None if is_same else f"already has the value {stored.value}, not {value}"
         names, columns = self.layout.objective_columns, get_result_columns(self.layout)
         values = np.broadcast_to(stored.value, len(names)).tolist()
-        if np.isnan(values).any() and np.isnan(self.parse_evaluation(row).value).any():
-            return None
-        outputs = {name: stored.info[name] for name in columns if name in (stored.info or ())}
-        for name, expected in (dict(zip(names, values, strict=True)) | outputs).items():
+        info = stored.info if isinstance(stored.info, dict) else {}
+        outputs = {name: info[name] for name in columns if name in info}
+        if np.isnan(values).any():  # the outputs of a failure are optional
+            outputs = {
+                name: outputs.get(name, math.nan) for name in columns if row.cells[columns[name]]
+            }
+        for name, expected in (outputs | dict(zip(names, values, strict=True))).items():
             text = row.cells[columns[name]]
             number = self.table.parse_number(row, columns[name]) if text else math.nan
             if is_exact:
@@ -134,6 +161,23 @@ class RowParser(NamedTuple):
             if not is_same:
                 return f'already has the {name} {expected}, which differs from "{text}"'
         return None
+
+    def _compute_range_fraction(self, name: str, number: float, expected: float) -> float:
+        """Return the distance on the variable's scale, or inf if `number` is another grid value."""
+        variable = self.layout.variables.kinds.get(name) or Float()
+        assert not isinstance(variable, Choice)
+        step = 1 if isinstance(variable, Int) else variable.step
+        distance = abs(number - expected)
+        if (step and distance >= step / 2) or (variable.log and not number > 0):
+            return math.inf
+        if step:
+            return 0
+        if variable.log:
+            distance = abs(math.log(number) - math.log(expected))
+        low, high, sigma0 = self.scales[name]
+        if low == high:
+            return 0
+        return distance / (high - low if high - low < math.inf else UNBOUNDED_RANGE_FACTOR * sigma0)
 
     def _parse_residuals(self, row: Row) -> list[float] | None:
         """The column "residuals" is read if the table has no column "value"."""

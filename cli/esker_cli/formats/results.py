@@ -8,9 +8,10 @@ import attrs
 
 from esker import Evaluation, InputError
 from esker_cli.formats.cells import parse_decimal
-from esker_cli.formats.result_rows import RowParser
+from esker_cli.formats.result_rows import RowParser, get_result_columns
 from esker_cli.formats.sheets import Sheet
 from esker_cli.formats.tables import Row, Table, find_table
+from esker_runtime.problem.initial import format_ranges
 from esker_runtime.session.session import Session
 from esker_runtime.storage.store.database import Database
 from esker_runtime.storage.store.entries import (
@@ -46,6 +47,7 @@ class Changes:
     corrections: dict[int, Measurement] = attrs.Factory(dict)
     additions: list[Measurement] = attrs.Factory(list)
     repeated_count: int = 0  # of rows that the store has already
+    warnings: list[str] = attrs.Factory(list)
 
 
 def read_results(
@@ -83,7 +85,9 @@ def read_results(
     if permissions.accepts_actual_points:
         _reject_permuted_rows(parser, issued_rows, points)
 
-    changes = Changes()
+    changes = Changes(warnings=_describe_skipped_rows(parser))
+    if permissions.accepts_actual_points:
+        changes.warnings += _check_variable_columns(source, parser)
     for point_id, row in issued_rows:
         _add_issued_row(
             changes, parser, row, point_id, points[point_id], recorded.get(point_id), permissions
@@ -100,6 +104,28 @@ def read_results(
     return changes
 
 
+def _describe_skipped_rows(parser: RowParser) -> list[str]:
+    rows = [row for row in parser.table.rows if not parser.has_result(row)]
+    if not rows:
+        return []
+    ids = [int(text) for row in rows if (text := row.cells.get("id", "")).isdecimal()]
+    location = f"{parser.table.row_label} {format_ranges(row.number for row in rows)}"
+    suffix = f" (id {format_ranges(ids)})" if ids else ""
+    names = [c for c in get_result_columns(parser.layout).values() if any(r.cells[c] for r in rows)]
+    outputs = f" Their {', '.join(names)} is not recorded either." if names else ""
+    return [f"Skipped the rows without a value: {location}{suffix}.{outputs}"]
+
+
+def _check_variable_columns(source: str, parser: RowParser) -> list[str]:
+    """Return a warning if --actual finds only some of the variables, and raise if it finds none."""
+    columns = parser.layout.variable_columns.values()
+    missing = [f'"{column}"' for column in columns if column not in parser.table.rows[0].cells]
+    message = f"{source} has no column {', '.join(missing[:10])}"
+    if len(missing) == len(columns):
+        raise InputError(f"{message} with the settings for --actual. Add one, or remove --actual.")
+    return [f"{message}, so --actual keeps the settings that were asked there."] if missing else []
+
+
 def _add_issued_row(
     changes: Changes,
     parser: RowParser,
@@ -112,7 +138,11 @@ def _add_issued_row(
     prefix = f"{row.location}: the id {row.cells['id']}"
     if earlier := changes.results.get(point_id) or changes.corrections.get(point_id):
         difference = parser.describe_point_difference(row, earlier.x)
-        if difference := difference or parser.describe_result_difference(row, earlier.evaluation):
+        if permissions.accepts_actual_points and not difference:
+            is_moved = parser.parse_changed_point(row, earlier.x) is not None
+            difference = "has other settings" if is_moved else None
+        difference = difference or parser.describe_result_difference(row, earlier.evaluation, True)
+        if difference:
             raise InputError(
                 f"{prefix} {difference}, in {earlier.location}. Remove one of these rows."
             )

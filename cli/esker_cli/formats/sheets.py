@@ -6,18 +6,20 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+lazy from zipfile import BadZipFile, ZipFile
 
-lazy import clevercsv
 lazy import python_calamine
+lazy from xlsxwriter.utility import xl_range
 
 from esker import InputError
+from esker_cli.formats.cells import get_ambiguous_mark
 from esker_cli.formats.files import decode_text
+lazy from esker_cli.formats.xlsx_cells import CellErrors, find_cell_errors
 
-WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # ZIP (.xlsx, .ods) and OLE (.xls)
+ZIP_SIGNATURE, OLE_SIGNATURE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # .xlsx or .ods, and .xls
 DELIMITERS = ",;\t|"
-DIALECT_SAMPLE_SIZE = 20_000  # characters
 # Comments and code fences may precede it, so that they are reported as invalid JSON.
 JSON_START = re.compile(r"(?:\s*(?://|/\*|#|```).*\n)*\s*(?:\{|\[\s*[\[\]{])")
 JSON_WHITESPACE = re.compile(r"\s*")
@@ -28,24 +30,29 @@ class SheetRow(NamedTuple):
     cells: list[str]
     csv_text: str = ""
     null_indices: Collection[int] = ()  # the cells that are null in JSON, not merely absent
+    cell_errors: Mapping[int, str] = {}  # by index; each is raised if its column is read
 
 
 class Sheet(NamedTuple):
     name: str
     rows: list[SheetRow]
     delimiter: str | None = None  # None unless the format is CSV
+    error: str | None = None  # at which `rows` ends; raised if this sheet is read
 
 
 def parse_sheets(source: str, data: bytes) -> list[Sheet]:
-    """Return the visible sheets of a workbook, or the single sheet of a text file."""
-    if data.startswith(WORKBOOK_SIGNATURES):
+    """Return the visible sheets of a workbook, the sheet of JSON, or one for each CSV delimiter.
+
+    The delimiter is not guessed: it is the one with which `find_table` finds the header.
+    """
+    if data.startswith((ZIP_SIGNATURE, OLE_SIGNATURE)):
         return _parse_workbook(source, data)
-    text = decode_text(source, data).replace("\0", "")  # padding of fixed-width exports
+    text = decode_text(data).replace("\0", "")  # padding of fixed-width exports
     if not text.strip():
         raise InputError(f"{source} is empty.")
     if JSON_START.match(text):
         return [convert_records(source, _parse_json(source, text))]
-    return [_parse_csv(source, text)]
+    return [_parse_csv(source, text, each) for each in DELIMITERS if each in text or each == ","]
 
 
 def convert_records(source: str, records: Sequence[dict[str, Any]]) -> Sheet:
@@ -59,20 +66,19 @@ def convert_records(source: str, records: Sequence[dict[str, Any]]) -> Sheet:
     return Sheet(source, rows)
 
 
-def _parse_csv(source: str, text: str) -> Sheet:
-    dialect = clevercsv.Detector().detect(text[:DIALECT_SAMPLE_SIZE], delimiters=DELIMITERS)
-    delimiter = (dialect and dialect.delimiter) or ","
+def _parse_csv(source: str, text: str, delimiter: str) -> Sheet:
     lines = io.StringIO(text).readlines()
     csv.field_size_limit(max(len(text), csv.field_size_limit()))  # an exported info can be long
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, start = [], 0
+    rows, start = list[SheetRow](), 0
     for cells in reader:
         row_lines, location = lines[start : reader.line_num], f"{source}, line {start + 1}"
         if _has_unclosed_quote(row_lines, cells, delimiter):
-            raise InputError(
+            error = (
                 f'{location}: a cell starts with a quote (") that is not closed in that cell. '
                 "Close the quote or remove it."
             )
+            return Sheet(source, rows, delimiter, error)
         rows.append(SheetRow(location, list(map(_unescape_cell, cells)), "".join(row_lines)))
         start = reader.line_num
     return Sheet(source, rows, delimiter)
@@ -97,28 +103,72 @@ def _has_unclosed_quote(lines: list[str], cells: list[str], delimiter: str) -> b
 def _parse_workbook(source: str, data: bytes) -> list[Sheet]:
     try:
         with python_calamine.load_workbook(io.BytesIO(data)) as workbook:
-            cells_by_sheet: dict[str, list[list[Any]]] = {
-                sheet.name: workbook.get_sheet_by_name(
-                    sheet.name, load_merged_cells=False
-                ).to_python(skip_empty_area=False, preserve_errors=True)
+            return [
+                _parse_worksheet(source, data, workbook, sheet.name)
                 for sheet in workbook.sheets_metadata
                 if sheet.visible == python_calamine.SheetVisibleEnum.Visible
-            }
-    except python_calamine.CalamineError as error:
+                and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
+            ]
+    except InputError:
+        raise
+    except (python_calamine.CalamineError, BadZipFile, SyntaxError, KeyError, ValueError) as error:
         raise InputError(
             f"{source} is not a readable workbook ({error}). Save it as .xlsx or CSV, without a "
             "password."
         ) from None
-    return [
-        Sheet(
-            name,
-            [
-                SheetRow(f'{source}, sheet "{name}", row {n}', list(map(_format_sheet_cell, row)))
-                for n, row in enumerate(rows, 1)
-            ],
-        )
-        for name, rows in cells_by_sheet.items()
-    ]
+
+
+def _parse_worksheet(source: str, data: bytes, workbook: Any, name: str) -> Sheet:
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        merged_ranges = sheet.merged_cell_ranges
+    except python_calamine.MergedCellsNotSupported:  # .ods
+        sheet, merged_ranges = workbook.get_sheet_by_name(name, load_merged_cells=False), []
+    prefix = f'{source}, sheet "{name}", row'
+    rows: list[list[str]] = []
+    try:
+        # `iter_rows` omits the empty columns on the left, but not the empty rows at the top.
+        for values in sheet.iter_rows(preserve_errors=True) if sheet.start else ():
+            cells = list(map(_format_sheet_cell, values))
+            rows.append([""] * (sheet.end[1] + 1 - len(cells)) + cells)
+    except BaseException as error:  # a panic in Rust is not an Exception, and cannot be imported
+        if type(error).__name__ not in ("OverflowError", "PanicException"):
+            raise
+        raise InputError(
+            f"{prefix} {len(rows) + 1}: a cell is formatted as a date or a time, but its number is "
+            "out of range. Correct the cell, or format it as a number."
+        ) from None
+    errors = _find_merge_errors(rows, merged_ranges)
+    if data.startswith(ZIP_SIGNATURE):
+        errors |= find_cell_errors(ZipFile(io.BytesIO(data)), name)
+    errors_by_row: dict[int, dict[int, str]] = {}
+    for (row, column), reason in errors.items():
+        message = f"the cell {xl_range(row, column, row, column)} {reason}."
+        errors_by_row.setdefault(row, {})[column] = message
+    # A formula without a result is empty, so it may be below the last row.
+    rows += [[] for _ in range(len(rows), max(errors_by_row, default=-1) + 1)]
+    return Sheet(
+        name,
+        [
+            SheetRow(f"{prefix} {index + 1}", cells, cell_errors=errors_by_row.get(index, {}))
+            for index, cells in enumerate(rows)
+        ],
+    )
+
+
+def _find_merge_errors(rows: list[list[str]], merged_ranges: Sequence[Any]) -> CellErrors:
+    """Only the first cell of a range has the content. It cannot stand for other data too."""
+    errors: CellErrors = {}
+    for (top, left), (bottom, right) in merged_ranges:
+        if top >= len(rows) or not any(rows[top][left : left + 1]):
+            continue
+        reason = f"is in the merged range {xl_range(top, left, bottom, right)}. Unmerge it"
+        for index, row in enumerate(rows[top + 1 : bottom + 1], top + 1):
+            if any(row):
+                errors[index, left] = reason
+        if any(any(row[left + 1 : right + 1]) for row in rows[bottom + 1 :]):
+            errors[top, left] = reason  # such as one heading over two columns of replicates
+    return errors
 
 
 def _parse_json(source: str, text: str) -> list[dict[str, Any]]:
@@ -154,13 +204,15 @@ def _format_sheet_cell(value: Any) -> str:
     if isinstance(value, python_calamine.CellError):
         return value.value
     if isinstance(value, float):  # a workbook has no integer type
-        return repr(value).removesuffix(".0")
+        return _format_cell(value).removesuffix(".0")
     return _unescape_cell(str(value))
 
 
 def _format_cell(value: Any) -> str:
     if isinstance(value, dict | list | tuple):
         return json.dumps(value, default=repr)
+    if isinstance(value, float) and get_ambiguous_mark(str(value)):
+        return f"{value}e0"  # unlike the text "1.234", a typed number has no thousands separator
     return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
 
 

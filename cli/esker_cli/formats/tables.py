@@ -33,11 +33,21 @@ class Row(NamedTuple):
     location: str
     cells: dict[str, str]
 
+    @property
+    def number(self) -> int:
+        """The number of the line, row or record."""
+        return int(self.location.rpartition(" ")[2])
+
 
 class Table(NamedTuple):
     header: list[str]  # as in the file, including the columns that are not read
     rows: list[Row]
     decimal_mark: str | None  # None if the file uses both
+
+    @property
+    def row_label(self) -> str:
+        """What precedes the number in each row's location, such as "results.csv, line"."""
+        return self.rows[0].location.rpartition(" ")[0] if self.rows else ""
 
     def parse_number(self, row: Row, column: str, name: str | None = None) -> float:
         """Return the number in a cell, or NaN for a failure marker. Errors call it `name`."""
@@ -111,15 +121,17 @@ def find_table(source: str, sheets: Sequence[Sheet], schema: Schema) -> Table:
                 break
             missing = min(missing, absent, key=len)
     if not matches:
+        if sheets and all(sheet.error for sheet in sheets):
+            raise InputError(sheets[0].error)
         names = ", ".join(f'"{schema.aliases.get(name, name)}"' for name in missing[:10])
         raise InputError(
             f"{source} has no header with the column {names}. Add it. In CSV, separate the names "
             "by commas, semicolons or tabs."
         )
-    if len(matches) > 1:
+    if len({sheet.name for sheet, _, _ in matches}) > 1:
         names = ", ".join(f'"{sheet.name}"' for sheet, _, _ in matches)
         raise InputError(f"{source} has a table on each of the sheets {names}. Hide all but one.")
-    return _build_table(*matches[0], schema)
+    return _build_table(*max(matches, key=lambda match: len(match[2])), schema)
 
 
 def _resolve_columns(header: list[str], schema: Schema) -> list[str]:
@@ -144,14 +156,19 @@ def _resolve_columns(header: list[str], schema: Schema) -> list[str]:
 
 
 def _build_table(sheet: Sheet, header_index: int, columns: list[str], schema: Schema) -> Table:
+    if sheet.error:
+        raise InputError(sheet.error)
     header = sheet.rows[header_index]
+    _reject_rows_above_header(sheet.rows[:header_index], columns, schema)
     header_keys = list(map(normalize_column_name, header.cells))
     used_keys = {key for key, name in zip(header_keys, columns, strict=True) if name}
     for cell, key, name in zip(header.cells, header_keys, columns, strict=True):
         if not name and key in used_keys:
             raise InputError(f'{header.location}: the column "{cell}" occurs twice. Remove one.')
     body = []
+    _reject_cell_errors(header, columns)
     for row in sheet.rows[header_index + 1 :]:
+        _reject_cell_errors(row, columns)
         if any(row.cells[len(columns) :]):
             raise InputError(
                 f"{row.location} has more cells than the header. With decimal commas, separate "
@@ -172,6 +189,23 @@ def _build_table(sheet: Sheet, header_index: int, columns: list[str], schema: Sc
         for row in body
     ]
     return Table(header.cells, rows, _infer_decimal_mark(rows, sheet.delimiter))
+
+
+def _reject_cell_errors(row: SheetRow, columns: list[str]) -> None:
+    for index, message in row.cell_errors.items():
+        if any(columns[index : index + 1]):
+            raise InputError(f"{row.location}: {message}")
+
+
+def _reject_rows_above_header(rows: list[SheetRow], columns: list[str], schema: Schema) -> None:
+    """Raise if a row of the preamble looks like data, as after sorting the header with the rows."""
+    numeric = {"id", *schema.real_valued}.intersection(schema.required)
+    indices = [index for index, name in enumerate(columns) if name in numeric]
+    for row in rows if len(indices) > 1 else ():
+        if all(parse_decimal("".join(row.cells[i : i + 1])) is not None for i in indices):
+            raise InputError(
+                f"{row.location} has numbers, but is above the header. Move it below, or remove it."
+            )
 
 
 def _reject_summary_row(row: SheetRow, columns: list[str]) -> None:
@@ -204,8 +238,6 @@ def _reject_split_numbers(
 
 
 def _infer_decimal_mark(rows: list[Row], delimiter: str | None) -> str | None:
-    if delimiter is None:  # workbooks and JSON have typed numbers
-        return "."
     marks = find_decimal_marks(cell for row in rows for cell in row.cells.values())
     if not marks:
         return "," if delimiter == ";" else "."

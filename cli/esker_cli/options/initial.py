@@ -13,6 +13,7 @@ from esker_cli.formats.files import read_bytes
 from esker_cli.formats.sheets import Sheet, convert_records, parse_sheets
 from esker_cli.formats.tables import Row, Schema, Table, UnknownOptionError, find_table
 from esker_runtime.problem.definition import create_variable_names
+from esker_runtime.problem.initial import InitialData, describe_missing_values
 lazy from esker_runtime.execution.programs.outputs import Limits, apply_limits
 lazy from esker_runtime.storage.store.entries import open_store
 lazy from esker_runtime.storage.store.table import TableLayout, iterate_rows
@@ -55,8 +56,8 @@ def parse_initial(
     dimension: int,
     limits: Limits,
     objective_names: Sequence[str],
-) -> tuple[list[Any], list[Evaluation]]:
-    """Return the points and evaluations of the rows that did not fail."""
+) -> InitialData:
+    """Return the rows that did not fail, and the reason for skipping each of the others."""
     variables = dict(space or dict.fromkeys(create_variable_names(dimension), Float()))
     # An export prefixes "x." to a variable that has the name of one of its own columns.
     aliases = {f"x.{name}": name for name in variables}
@@ -80,10 +81,12 @@ def parse_initial(
     optional = [*constraint_columns, *(["info"] if is_export else [])]
     table = find_table(source, sheets, Schema(required, optional, real_valued, aliases))
 
-    points, evaluations, missing_outputs, skipped_row_count = [], [], set(), 0
+    skipped_rows: dict[int, str] = {}
+    data, missing_outputs = InitialData([], [], [], table.row_label, skipped_rows), set()
     for row in table.rows:
         values = [table.parse_number(row, c) if row.cells[c] else math.nan for c in value_columns]
-        if any(map(math.isnan, values)):
+        if reason := describe_missing_values(value_columns, values):
+            skipped_rows[row.number] = reason
             continue
         try:
             point = {
@@ -93,24 +96,24 @@ def parse_initial(
         except UnknownOptionError:
             if not is_export:  # in an export it is a removed option, elsewhere a likely typo
                 raise
-            skipped_row_count += 1
+            skipped_rows[row.number] = "an option is not in the space"
             continue
         outputs = _parse_outputs(table, row, limits, is_export)
         missing_outputs |= limits.keys() - outputs.keys()
         value = values if objective_names else values[0]
         evaluation = apply_limits(value, outputs, {name: limits[name] for name in outputs})
         _append_unnamed_constraints(evaluation, table, row, inequality_columns, equality_columns)
-        points.append(point if space else list(point.values()))
-        evaluations.append(evaluation)
-    if skipped_row_count:
-        _print_warning(f"{source}: skipped {skipped_row_count} rows with an unknown option.")
-    if not points:
+        data.points.append(point if space else list(point.values()))
+        data.evaluations.append(evaluation)
+        data.row_numbers.append(row.number)
+    if not data.points:
         names = ", ".join(f'"{column}"' for column in value_columns)
         raise InputError(f"{source} has no usable row with a number in the column {names}.")
     if missing_outputs:
         names = ", ".join(f'"{name}"' for name in sorted(missing_outputs))
-        _print_warning(f"{source} has no column {names}, so the start may violate that constraint.")
-    return points, evaluations
+        message = f"{source} has no column {names}, so the start may violate that constraint."
+        click.echo(f"Warning: {message}", err=True)
+    return data
 
 
 def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> dict[str, Any]:
@@ -144,7 +147,3 @@ def _append_unnamed_constraints(
         inequalities = [] if is_all_named else table.parse_numbers(row, "violation")
     evaluation.constraints = [*evaluation.constraints, *inequalities]
     evaluation.equalities = [*evaluation.equalities, *equalities]
-
-
-def _print_warning(message: str) -> None:
-    click.echo(f"Warning: {message}", err=True)
