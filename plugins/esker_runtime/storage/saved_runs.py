@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from esker.errors import InputError
 from esker_runtime.problem.constraints import Constraints
 from esker_runtime.session.session import Session
 from esker_runtime.storage.checkpoint import decode_session, encode_session
+from esker_runtime.storage.store.lock import sync_descriptor
 
 
 def save_session(session: Session, path: str | os.PathLike[str]) -> None:
@@ -19,14 +20,17 @@ def save_session(session: Session, path: str | os.PathLike[str]) -> None:
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace the file at `path` atomically, and synchronize it to disk before returning."""
+    # Not from `tempfile`, whose owner-only permissions the file would keep.
+    temporary_path = Path(path).parent / f".esker-{uuid.uuid4().hex}"
     try:
-        with tempfile.TemporaryDirectory(dir=Path(path).parent) as directory:
-            temporary_path = Path(directory, "run")
-            with temporary_path.open("wb") as file:
+        try:
+            with temporary_path.open("xb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                sync_descriptor(file.fileno())
             temporary_path.replace(path)
+        finally:
+            temporary_path.unlink(missing_ok=True)
         _sync_directory(Path(path).parent)
     except OSError as error:
         raise InputError(f'Cannot save to "{path}": {error.strerror}. The run is intact.') from None
@@ -54,6 +58,6 @@ def _sync_directory(directory: Path) -> None:
     with contextlib.suppress(OSError):
         descriptor = os.open(directory, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
         finally:
             os.close(descriptor)

@@ -1,11 +1,13 @@
 """Open SQLite connections, and wait for their locks."""
 
+import contextlib
 import logging
 import os
 import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Container
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from urllib.parse import quote
 
 from esker.errors import StoreError
@@ -26,13 +28,43 @@ def build_uri(path: PurePath, query: str) -> str:
 
 
 def connect(path: PurePath, query: str) -> sqlite3.Connection:
-    return sqlite3.connect(
+    """Without shared memory maps, a database in WAL mode is opened in exclusive locking mode."""
+    connection = _open_connection(path, query)
+    try:
+        connection.execute("PRAGMA schema_version").fetchall()
+    except sqlite3.Error as error:  # the caller's first query repeats any other error
+        if error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
+            connection.close()
+            connection = _open_connection(path, query)
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
+
+
+def supports_wal(directory: Path) -> bool:
+    """SQLite accepts WAL mode on any file system, and fails only when it maps the WAL's index."""
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix=".esker-", dir=directory) as probe_directory,
+            contextlib.closing(sqlite3.connect(Path(probe_directory, "probe"))) as probe,
+        ):
+            probe.executescript(
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; CREATE TABLE probe (x)"
+            )
+    except OSError, sqlite3.Error:
+        return False
+    return True
+
+
+def _open_connection(path: PurePath, query: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(
         build_uri(path, query),
         timeout=BUSY_TIMEOUT_SECONDS,
         uri=True,
         isolation_level=None,
         check_same_thread=False,
     )
+    connection.execute("PRAGMA fullfsync = ON")  # macOS's fsync leaves data in the drive's cache
+    return connection
 
 
 def get_error_code(error: Exception) -> int | None:

@@ -171,7 +171,9 @@ class ReadOnlyDatabase(Database):
         if self.lock.is_held() or not self._needs_recovery():
             path, query = self.path, "mode=ro&readonly_shm=1"
         else:  # recovery writes, so it is done on a copy
-            directory = self.resources.enter_context(tempfile.TemporaryDirectory())
+            directory = self.resources.enter_context(
+                tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # a cursor may keep it open
+            )
             path, query, versions = Path(directory, "store"), "mode=rw", self._get_file_versions()
             with contextlib.suppress(FileNotFoundError):
                 for suffix in versions:
@@ -205,7 +207,12 @@ class WritableDatabase(Database):
         self.require_unlocked()
         with self.translate_errors():
             self.connection = connect(self.path, "mode=rwc" if create else "mode=rw")
-        self.journal_mode = JournalModeController(self.connection)
+            is_exclusive = self.query_scalar("PRAGMA locking_mode") == "exclusive"  # see `connect`
+            if is_exclusive and self.query_scalar("PRAGMA application_id") == APPLICATION_ID:
+                self.query_scalar("PRAGMA journal_mode = DELETE")  # so that readers can connect
+                self.query_scalar("PRAGMA locking_mode = NORMAL")
+                self.query_scalar("PRAGMA user_version")  # the next read releases the lock
+        self.journal_mode = JournalModeController(self.connection, self.path.parent)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

@@ -1,15 +1,18 @@
 """Choose a store's journal mode from its commit rate.
 
 With the rollback journal each commit is synchronized, and the database file alone is complete.
-That costs milliseconds, so a series of frequent commits uses the write-ahead log (WAL).
+That costs milliseconds, so a series of frequent commits uses the write-ahead log (WAL), if the
+file system supports it.
 """
 
 import contextlib
 import sqlite3
 import threading
 import time
+from functools import cache, partial
+from pathlib import Path
 
-from esker_runtime.storage.store.connection import get_error_code
+from esker_runtime.storage.store.connection import get_error_code, supports_wal
 
 MAX_FREQUENT_INTERVAL_SECONDS = 0.01
 MIN_FREQUENT_COMMIT_COUNT = 8
@@ -20,8 +23,9 @@ WAL_CHECKPOINT_INTERVAL_SECONDS = 1.0
 class JournalModeController:
     """`mutex` must be held for each use of `connection`, which a background thread shares."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, directory: Path) -> None:
         self.connection = connection
+        self.supports_wal = cache(partial(supports_wal, directory))
         self.mutex = threading.RLock()
         self.uses_wal: bool | None = None  # None until the first write
         self.frequent_commit_count = 0
@@ -36,7 +40,7 @@ class JournalModeController:
         if self.uses_wal is None or (self.uses_wal and interval >= WAL_IDLE_TIMEOUT_SECONDS):
             self.disable_wal()  # a killed run may have left it enabled
         elif not self.uses_wal and self.frequent_commit_count >= MIN_FREQUENT_COMMIT_COUNT:
-            self._set_journal_mode("WAL")
+            self._set_journal_mode("WAL" if self.supports_wal() else "DELETE")
         if self.uses_wal and not self.monitor:
             self.monitor = threading.Thread(target=self._monitor_wal, name="esker-wal", daemon=True)
             self.monitor.start()
