@@ -30,7 +30,10 @@ def handle_interrupts() -> Iterator[None]:
     finally:
         for child in children:  # the objective may have started processes of its own
             with suppress(Exception):  # it has already exited
-                if not any("resource_tracker" in word for word in child.cmdline()):
+                # `is_running` is false if another process has since been given its pid.
+                if child.is_running() and not any(
+                    "resource_tracker" in word for word in child.cmdline()
+                ):
                     kill_process_tree(child.pid)
         for number, handler in zip(SIGNALS, previous_handlers, strict=True):
             signal.signal(number, handler)

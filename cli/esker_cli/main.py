@@ -1,6 +1,7 @@
 """The entry point: dispatch to a command, and convert an input error to exit status 2."""
 
 import importlib
+import io
 import sys
 
 import click
@@ -58,6 +59,8 @@ def esker() -> None:
 
 
 def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page lacks characters such as σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = esker.main(args, prog_name="esker", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as request:

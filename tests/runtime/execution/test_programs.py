@@ -250,6 +250,15 @@ def test_template_keeps_its_encoding(encoding, tmp_path):
     assert next(tmp_path.glob("*/*/in")).read_bytes() == "20 °C\r\n1.5\r\n".encode(encoding)
 
 
+@pytest.mark.parametrize(
+    "suffix", [b"\xc0", b"\xed", b"\xc0\x80", b"\x81\x40", b"\xb0\r"], ids=bytes.hex
+)
+def test_template_preserves_bytes_that_are_invalid_in_utf_8(suffix, tmp_path):
+    (tmp_path / "in").write_bytes(b"{a} " + suffix)
+    esker.Program("echo 1", templates="in", keep=True, here=tmp_path)({"a": 1})
+    assert next(tmp_path.glob("*/*/in")).read_bytes() == b"1 " + suffix
+
+
 def test_daemon_of_program_is_killed(tmp_path):
     script = "setsid sh -c 'echo $$ > pid; exec sleep 600' & until [ -s pid ]; do :; done; cat pid"
     pid = int(esker.Program(["sh", "-c", script], here=tmp_path)({}).value)

@@ -62,9 +62,12 @@ class DaskPool:
     ) -> None:
         if client.asynchronous:
             raise InputError("executor is an asynchronous Dask client. Pass a synchronous one.")
+        if client.status != "running":
+            raise InputError(
+                f'executor is a Dask client with status "{client.status}". Pass a connected one.'
+            )
         self.client, self.run_name = client, f"esker-{uuid.uuid4().hex}"
         self.options = options | {"pure": False, "run_name": self.run_name}
-        self.size = size or sum(client.nthreads().values()) or 1
         self.events: EventQueue = queue.SimpleQueue()
         self.job_ids, self.task_ids = itertools.count(), itertools.count()
         self.queued: list[DaskJob] = []
@@ -72,8 +75,12 @@ class DaskPool:
         # As an input of the tasks, the objective would attract them all to the worker that has it.
         task_plugin = TaskPlugin(TaskLoader(SerializedTask(task).payload))
         try:
+            self.size = size or sum(client.nthreads().values()) or 1
             client.register_plugin(RunPlugin(self.run_name, client.id), self.run_name)
             client.register_plugin(task_plugin, self.run_name)
+        except OSError as error:
+            self.close()
+            raise _create_cluster_error(error) from None
         except BaseException:
             self.close()
             raise

@@ -2,9 +2,10 @@
 
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
+from esker.errors import InputError
 from esker_runtime.execution.pools.serialization import SerializedTask
 from esker_runtime.execution.programs.group import ProgramGroup
 
@@ -46,12 +47,15 @@ class ExecutorPool:
 
 def submit_job(executor: Any, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """Report a failure to submit in the future, so that earlier jobs are still collected."""
-    future: Future[Any]
+    future: Future[Any] = Future()
     try:
         future = executor.submit(function, *arguments)
-    except Exception as error:
-        future = Future()
+    except BrokenExecutor as error:
         future.set_exception(error)
+    except Exception as error:
+        future.set_exception(
+            InputError(f"executor rejected a job with {error!r:.200}. Pass one that is running.")
+        )
     return future
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 from esker.errors import InputError
 from esker_runtime.execution.pools.executors import ExecutorPool
-from esker_runtime.execution.pools.processes import compute_thread_limits, reserve_descriptors
+from esker_runtime.execution.pools.processes import (
+    compute_thread_limits,
+    reserve_worker_descriptors,
+)
 from esker_runtime.execution.pools.protocol import Pool
 from esker_runtime.execution.programs.group import ProgramGroup
 from esker_runtime.execution.programs.program import Program
@@ -27,7 +30,7 @@ def create_pool(task: Any, workers: int | None, executor: Any, timeout: float | 
                 f"workers must be <= {MAX_WORKER_COUNT} on one machine, got {size}. For more than "
                 "that, pass a cluster as executor=."
             )
-        reserve_descriptors(size)
+        reserve_worker_descriptors(size)
         if is_program:  # it is already a separate process, so a thread can wait for it
             return ExecutorPool(task, ThreadPoolExecutor(size), size, programs, owns_executor=True)
         return LocalPool(task, size, timeout)
@@ -40,11 +43,12 @@ def create_pool(task: Any, workers: int | None, executor: Any, timeout: float | 
     dask_executors = sys.modules.get("distributed.cfexecutor")
     if dask_executors and isinstance(executor, dask_executors.ClientExecutor):
         executor, submit_options = executor._client, executor._kwargs
-    if hasattr(executor, "scheduler_info"):
-        return DaskPool(task, executor, workers, submit_options)
     if not hasattr(executor, "submit") or isinstance(executor, type):
         raise InputError(
             "executor must be a concurrent.futures.Executor or a Dask client, got "
-            f"{executor!r:.200}. Pass a process count as workers=."
+            f"{executor!r:.200}. Pass a Dask cluster as executor=Client(cluster), and a process "
+            "count as workers=."
         )
+    if hasattr(executor, "scheduler_info"):
+        return DaskPool(task, executor, workers, submit_options)
     return ExecutorPool(task, executor, workers, programs, owns_executor=False)

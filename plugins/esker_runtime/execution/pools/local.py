@@ -14,7 +14,7 @@ from loky.process_executor import TerminatedWorkerError
 from esker.errors import EskerError
 from esker_runtime.errors import WorkerLostError
 from esker_runtime.execution.pools.executors import submit_job
-from esker_runtime.execution.pools.processes import compute_thread_limits, create_process_pool
+from esker_runtime.execution.pools.processes import compute_thread_limits, create_worker_executor
 from esker_runtime.execution.pools.serialization import SerializedTask, TaskLoader
 from esker_runtime.execution.process_tree import (
     DaemonTracker,
@@ -90,7 +90,7 @@ class Worker:
             if self.pool.is_closed:
                 raise CancelledError
             daemons = DaemonTracker()
-            self.executor = create_process_pool(1, self.pool.thread_limits | daemons.environment)
+            self.executor = create_worker_executor(self.pool.thread_limits | daemons.environment)
             self.resources.callback(self.executor.shutdown, kill_workers=True)
             self.resources.enter_context(daemons)
             tree = self.resources.enter_context(ProcessTree(daemons))

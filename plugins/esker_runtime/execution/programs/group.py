@@ -16,6 +16,7 @@ from esker_runtime.execution.process_tree import (
     DaemonTracker,
     ProcessTree,
     has_process_exited,
+    start_detached_process,
 )
 
 LEASE_INTERVAL_SECONDS = 0.2
@@ -58,18 +59,6 @@ class ProgramGroup:
         **options: Any,
     ) -> int | None:
         """Return the exit status, or None after `timeout`. `options` are passed to `Popen`."""
-        has_exited, has_timed_out = threading.Event(), threading.Event()
-
-        def monitor_process() -> None:
-            # `Popen.wait` with a timeout would poll, and detect the exit up to 50 ms late.
-            deadline = time.monotonic() + (timeout or math.inf)
-            while not has_exited.wait(min(LEASE_INTERVAL_SECONDS, deadline - time.monotonic())):
-                if time.monotonic() >= deadline:
-                    has_timed_out.set()
-                if has_timed_out.is_set() or self._has_ended():
-                    tree.kill()
-                    return
-
         self._raise_if_ended()
         environment = {**environment, **self.daemons.environment}
         with (
@@ -80,17 +69,26 @@ class ProgramGroup:
             try:
                 tree.set_root(process.pid)
                 self.trees.add(tree)
-                threading.Thread(target=monitor_process, daemon=True).start()
-                status = process.wait()
-            except BaseException:
-                tree.kill()
-                raise
+                is_finished = self._wait_for_process(process, timeout or math.inf)
             finally:
-                has_exited.set()
+                if process.returncode is None:
+                    tree.kill()
                 self.trees.discard(tree)
-        if status:
+        if process.returncode:
             self._raise_if_ended()
-        return None if status and has_timed_out.is_set() else status
+        return process.returncode if is_finished or not process.returncode else None
+
+    def _wait_for_process(self, process: subprocess.Popen[bytes], timeout: float) -> bool:
+        """Return False after `timeout`, or if the run ends first."""
+        # `Popen.wait` blocks Ctrl-C on Windows, and with a timeout it is up to 50 ms late on POSIX.
+        waiter, deadline = (
+            threading.Thread(target=process.wait, daemon=True),
+            time.monotonic() + timeout,
+        )
+        waiter.start()
+        while waiter.is_alive() and time.monotonic() < deadline and not self._has_ended():
+            waiter.join(min(LEASE_INTERVAL_SECONDS, deadline - time.monotonic()))
+        return not waiter.is_alive()
 
     def _has_ended(self) -> bool:
         if self.lease and (has_process_exited(self.lease[0]) or not self.lease[1].exists()):
@@ -105,10 +103,10 @@ class ProgramGroup:
 def _start_process(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     for _ in range(MAX_START_ATTEMPT_COUNT - 1):
         try:
-            return subprocess.Popen(command, start_new_session=True, **options)
+            return start_detached_process(command, **options)
         except OSError as error:
             # A fork in another thread holds a newly written script open until it calls exec.
             if error.errno != errno.ETXTBSY:
                 raise
             time.sleep(0.02)
-    return subprocess.Popen(command, start_new_session=True, **options)
+    return start_detached_process(command, **options)

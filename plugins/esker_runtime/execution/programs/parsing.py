@@ -1,21 +1,23 @@
 """Find the number or the JSON object at the end of a program's output."""
 
 import codecs
+import contextlib
 import json
 import os
 import re
 from typing import Any, BinaryIO
 
-from ftfy import guess_bytes
-from ftfy.fixes import remove_control_chars, remove_terminal_escapes
-
 from esker.errors import InputError
 
 MAX_OUTPUT_BYTE_COUNT = 2**22
 MAX_DECODE_ERROR_COUNT = 100  # each error takes time linear in the output's length
+UTF_16_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
-# ftfy leaves private modes (cursor visibility), character sets (`tput sgr0`) and window titles.
-OTHER_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()][0-~]|\][^\a\x1b\n]*(?:\a|\x1b\\))")
+# Terminal escapes (colours and modes, character sets, window titles), and control characters.
+NON_PRINTING = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[()][0-~]|\][^\a\x1b\n]*(?:\a|\x1b\\))"
+    r"|[\x00-\x08\x0b\x0e-\x1f\x7f\ufeff]"
+)
 # Fortran writes 1.5D+02, and omits the letter in 1.5-102. bc writes .5, and R writes NA.
 NUMBER = (
     r"(?P<sign>[-+\N{MINUS SIGN}]?)(?:"
@@ -34,6 +36,16 @@ NUMBER_HEAD = re.compile(
 OBJECT_START = re.compile(r"^[^\S\n]*(?=\{)", re.MULTILINE)
 
 
+def decode_bytes(data: bytes) -> tuple[str, str]:
+    """Return the text, with any byte order mark, and the encoding that restores `data` from it."""
+    if encoding := UTF_16_ENCODINGS.get(data[:2]):
+        return data.decode(encoding), encoding
+    for encoding in ("utf-8", "windows-1252"):
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode(encoding), encoding
+    return data.decode("latin-1"), "latin-1"
+
+
 def read_output_tail(file: BinaryIO, max_byte_count: int = MAX_OUTPUT_BYTE_COUNT) -> str:
     """Decode the end of `file`, and remove terminal escapes and control characters."""
     offset = max(0, file.seek(0, os.SEEK_END) - max_byte_count) // 2 * 2
@@ -41,16 +53,15 @@ def read_output_tail(file: BinaryIO, max_byte_count: int = MAX_OUTPUT_BYTE_COUNT
     byte_order_mark = file.read(2)
     file.seek(offset)
     data = file.read()
-    if offset and byte_order_mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    if offset and byte_order_mark in UTF_16_ENCODINGS:
         data = byte_order_mark + data
     elif offset:  # start at a character boundary
         data = data.lstrip(bytes(range(0x80, 0xC0)))
     try:
-        text = guess_bytes(data)[0]
+        text = decode_bytes(data)[0]
     except UnicodeDecodeError:  # binary data or truncated UTF-16, which the error message quotes
         return repr(data[-200:])
-    text = remove_control_chars(OTHER_ESCAPES.sub("", remove_terminal_escapes(text)))
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip()
+    return NON_PRINTING.sub("", text).replace("\r\n", "\n").replace("\r", "\n").rstrip()
 
 
 def parse_output(text: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from esker_runtime.execution.programs.parsing import parse_captured_number, read
 PATTERN_KEYS = ("pattern", "file", "all")
 MAX_FILE_BYTE_COUNT = 2**27
 MAX_QUOTE_LENGTH = 200
+STALE_TIMESTAMP = 10**9  # FAT has only even seconds, and none before 1980
 
 
 class OutputPattern(NamedTuple):
@@ -32,10 +33,10 @@ def compile_patterns(outputs: Any) -> Patterns:
 
 
 def mark_files_stale(patterns: Patterns, directory: Path) -> None:
-    """Zero the modification time of copied output files, to detect that they are not rewritten."""
+    """Backdate copied output files, to detect that they are not rewritten."""
     for pattern in patterns.values():
         if (path := directory / pattern.file).is_file():
-            os.utime(path, (0, 0))
+            os.utime(path, (STALE_TIMESTAMP, STALE_TIMESTAMP))
 
 
 def extract_outputs(patterns: Patterns, directory: Path) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def _compile_pattern(name: str, fields: Any) -> OutputPattern:
 
 
 def _read_output_file(directory: Path, name: str) -> str:
-    if not (path := directory / name).is_file() or not path.stat().st_mtime:
+    if not (path := directory / name).is_file() or path.stat().st_mtime == STALE_TIMESTAMP:
         raise InputError(f'The program did not write the file "{name}".')
     if (size := path.stat().st_size) > MAX_FILE_BYTE_COUNT:
         raise InputError(

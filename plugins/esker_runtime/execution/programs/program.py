@@ -5,7 +5,6 @@ import json
 import math
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -88,10 +87,14 @@ class Program:
     def __call__(self, x: Any, seed: int | None = None) -> Evaluation:
         point = x if isinstance(x, dict) else _name_coordinates(x.ravel().tolist())
         self.validate_placeholders(point, has_seed=seed is not None)
-        directory, has_failed = None, False
+        temporary_directory, has_failed = None, False
         try:
             self.output_directory.mkdir(parents=True, exist_ok=True)
-            directory = Path(tempfile.mkdtemp(prefix="", dir=self.output_directory))
+            # Unlike `shutil.rmtree`, its cleanup removes read-only files on Windows.
+            temporary_directory = tempfile.TemporaryDirectory(
+                prefix="", dir=self.output_directory, ignore_cleanup_errors=True, delete=False
+            )
+            directory = Path(temporary_directory.name)
             result, stderr = self._evaluate_point(point, seed, directory)
             constraint_values = [*result.constraints, *result.equalities]
             has_failed = not np.isfinite(result.value).all() or any(
@@ -103,8 +106,8 @@ class Program:
                 "directory is writable, and that a script has a #! line and Unix line endings."
             ) from None
         finally:
-            if directory and not (self.keep or has_failed):
-                shutil.rmtree(directory, ignore_errors=True)
+            if temporary_directory and not (self.keep or has_failed):
+                temporary_directory.cleanup()
         if not has_failed:
             return result
         reason = (result.error or "The program's result is not finite").rstrip(".")

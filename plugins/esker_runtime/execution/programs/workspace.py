@@ -9,14 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ftfy import guess_bytes
-
 from esker.errors import InputError, suggest_name
+from esker_runtime.execution.programs.parsing import decode_bytes
 from esker_runtime.execution.programs.placeholders import substitute_placeholders
 
-SCRIPT_SUFFIXES = (
+CODE_SUFFIXES = (
     ".py", ".sh", ".pl", ".rb", ".js", ".r", ".jl", ".m", ".lua", ".tcl", ".awk", ".jar",
+    ".exe", ".dll", ".bat", ".cmd", ".ps1", ".vbs",
 )  # fmt: skip
+# An interpreter line, ELF, 64-bit Mach-O, and universal Mach-O.
+EXECUTABLE_HEADER = re.compile(rb"#! ?/|\x7fELF|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe")
 IS_WINDOWS = os.name == "nt"
 # A quoted string or an escaped quote or space, or else a backslash, which is captured.
 LITERAL_BACKSLASH = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\['"\s]|(\\)""", re.DOTALL)
@@ -62,7 +64,12 @@ class Workspace:
                 shutil.copytree(source, target, dirs_exist_ok=True)
             else:
                 shutil.copy(source, target)
-        return [substitute_placeholders(word, values) for word in self.command]
+        executable, *arguments = self.command
+        # Windows would resolve a template's relative path in this process's directory.
+        return [
+            str(directory / executable),
+            *(substitute_placeholders(a, values) for a in arguments),
+        ]
 
     def compute_file_digests(self) -> dict[str, bytes]:
         """Return SHA-256 digests of the templates, the copied files and the command's files."""
@@ -88,13 +95,15 @@ class Workspace:
 
     def _resolve_executable(self, word: str) -> str:
         word = self._expand_path(word)
-        is_template = Path(word) in self.templates
-        path = self.sources[Path(word)] if is_template else self.base_directory / word
-        if (executable := shutil.which(path) or shutil.which(word)) is None:
-            hint = "Make it executable, or put its interpreter first."
-            hint = hint if path.is_file() else "Give its path, or put it on PATH."
-            raise InputError(f'Cannot run "{word}". {hint}')
-        return f"./{Path(word)}" if is_template else str(Path(executable).absolute())
+        if Path(word) in self.templates:
+            path = self.sources[Path(word)]
+            if os.access(path, os.X_OK):  # on Windows, `which` would reject the suffix .template
+                return f"./{Path(word)}"
+        elif executable := shutil.which(path := self.base_directory / word) or shutil.which(word):
+            return str(Path(executable).absolute())
+        hint = "Make it executable, or put its interpreter first."
+        hint = hint if path.is_file() else "Give its path, or put it on PATH."
+        raise InputError(f'Cannot run "{word}". {hint}')
 
     def _resolve_argument(self, word: str) -> str:
         """Make the path of an executable or a script absolute, and copy any other named file."""
@@ -102,8 +111,7 @@ class Workspace:
         path = self.base_directory / name
         if Path(name) in self.templates or not os.path.isfile(path):  # noqa: PTH113
             return word
-        is_code = path.suffix.lower() in SCRIPT_SUFFIXES or os.access(path, os.X_OK)
-        if is_code or _is_external(Path(name)):
+        if _is_external(Path(name)) or _is_code(path):
             return f"{option}{path}"
         self.sources = {Path(name): path} | self.sources
         return word
@@ -124,7 +132,7 @@ class Workspace:
 
     def _read_template(self, target: Path, name: Any) -> Template:
         try:
-            return Template(*guess_bytes(self._add_source(target, name).read_bytes()))
+            return Template(*decode_bytes(self._add_source(target, name).read_bytes()))
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f'Cannot read the template "{name}": {error}.') from None
 
@@ -189,4 +197,12 @@ def _get_target_path(name: Any) -> Path:
 
 
 def _is_external(path: Path) -> bool:
-    return path.is_absolute() or ".." in path.parts
+    return bool(path.anchor) or ".." in path.parts  # on Windows, \a and C:a are not absolute
+
+
+def _is_code(path: Path) -> bool:
+    """Ignore the mode: on Windows, FAT and many network shares, every file is executable."""
+    if path.suffix.lower() in CODE_SUFFIXES or not os.access(path, os.R_OK):  # it cannot be copied
+        return True
+    with path.open("rb") as file:
+        return bool(EXECUTABLE_HEADER.match(file.read(4)))
