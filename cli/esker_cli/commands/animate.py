@@ -24,7 +24,7 @@ from esker_cli.options.variables import resolve_numbered_variables
 from esker_runtime.problem.options import Options
 from esker_runtime.session.factory import create_session
 lazy from esker_runtime.plotting.animation import record_snapshots, write_gif
-lazy from esker_runtime.plotting.canvas import create_figure
+lazy from esker_runtime.plotting.canvas import create_figure, render_svg
 
 
 @click.command("animate")
@@ -67,7 +67,7 @@ def animate_command(
       esker animate rosenbrock --strategy cma --strategy cem --x0=-1.5,2 -o runs.gif
     """
     validate_output_path(output := output or "esker.gif", ".gif")
-    create_figure(1, 1)  # without matplotlib, fail before any evaluation
+    render_svg(create_figure(2, 2).add_subplot().figure)  # fail before any evaluation
     function = load_function(objective)
     resolve_numbered_variables(options, 2, is_test_function=":" not in objective)
     changes = pop_slot_options(options)

@@ -17,6 +17,7 @@ from esker_plugins.terminators.steps import MinDeviation
 from esker_runtime.api.minimize import minimize
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.api.result import Result
+from esker_runtime.problem.definition import collect_iterable
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.session.factory import create_session
@@ -69,6 +70,8 @@ def scipy_method(
         The fields of `Result`, with `status` and `maxcv`.
     """
     options = _filter_options(options)
+    for name in options.keys() & {"bounds", "constraints", "equalities"}:
+        options[name] = collect_iterable(name, options[name])
     if read_objectives(options.get("objectives")):
         raise InputError(
             "scipy's minimize has a single objective. For objectives, use esker.minimize."

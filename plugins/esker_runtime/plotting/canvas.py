@@ -1,8 +1,12 @@
 """Create matplotlib figures, keep their labels legible and literal, and save them."""
 
 import io
+import shutil
+import tempfile
 import unicodedata
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,21 @@ PNG_DPI, SVG_RASTER_DPI = 110, 125
 NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
+@contextmanager
+def translate_backend_errors() -> Iterator[None]:
+    """Backends call TeX, Ghostscript and Pillow's codecs, and each has its own exception types."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"matplotlib cannot draw the figure: {error!s:.200}. With its default settings "
+            "(matplotlibrc, MPLBACKEND), the formats .png, .svg and .pdf need no other program."
+        ) from None
+
+
+@translate_backend_errors()
 def create_figure(width: float, height: float) -> Any:
     """Return a figure without pyplot, so that it needs no display and is garbage-collected."""
     module = import_optional_dependency("matplotlib.figure", "plot")
@@ -47,15 +66,20 @@ def add_fallback_fonts(figure: Any) -> Any:
 def save_figure(figure: Any, path: str) -> None:
     if Path(path).suffix.lower() == ".svg":
         Path(path).write_text(render_svg(figure), encoding="utf-8")
-    else:
-        figure.savefig(path, dpi=PNG_DPI)
+        return
+    # A backend truncates its file before it fails, and pgf writes images beside it.
+    with tempfile.TemporaryDirectory() as directory:
+        with translate_backend_errors():
+            figure.savefig(Path(directory, Path(path).name), dpi=PNG_DPI)
+        for file in Path(directory).iterdir():
+            shutil.copyfile(file, Path(path).parent / file.name)
 
 
 def render_svg(figure: Any) -> str:
     """Return an `svg` element whose labels are text, for the viewer to draw with its own fonts."""
     matplotlib, buffer = import_optional_dependency("matplotlib", "plot"), io.StringIO()
     settings = {"svg.fonttype": "none", "svg.image_inline": True}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+    with matplotlib.rc_context(settings), warnings.catch_warnings(), translate_backend_errors():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format="svg", dpi=SVG_RASTER_DPI, metadata=NO_METADATA)
     return "<svg" + buffer.getvalue().partition("<svg")[2]

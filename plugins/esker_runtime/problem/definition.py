@@ -1,7 +1,8 @@
 """Validate `x0`, `sigma0`, `bounds` and `covariance0`, and apply their defaults."""
 
-from collections.abc import Callable, Sized
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, MappingView, Sized
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -108,6 +109,18 @@ def _check_variable_count(parameter: str, argument: Any) -> None:
             f"{parameter} has {count:,} variables, and the limit is {MAX_VARIABLE_COUNT:,}. "
             "Reduce the number of variables."
         )
+
+
+def collect_iterable(parameter: str, argument: Any) -> Any:
+    """Convert an iterator or a dict view to a list, which numpy reads, and more than once."""
+    if not isinstance(argument, Iterator | MappingView):
+        return argument
+    entries = list(islice(cast(Iterator[Any], argument), MAX_VARIABLE_COUNT + 1))
+    if len(entries) > MAX_VARIABLE_COUNT:
+        raise InputError(
+            f"{parameter} yields more than {MAX_VARIABLE_COUNT:,} entries. Pass a list."
+        )
+    return entries
 
 
 def check_ask_size(count: int, remaining_budget: float, variable_count: int) -> None:
