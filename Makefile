@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PLATFORM_MODULES := plugins/esker_runtime/execution/process_tree.py plugins/esker_runtime/storage/store/lock.py
 
 .PHONY: demo test lint bench
 
@@ -9,11 +10,18 @@ demo: .venv/.has-esker
 test: .venv/.has-test
 	$(BIN)/python -m pytest -q -n auto
 
-lint: .venv/.has-lint
+lint: .venv/.has-lint lint-win32 lint-darwin
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --platform linux
 	$(BIN)/lint-imports
+
+# The libraries' stubs take minutes. So only the modules that branch on the platform are checked in
+# full, and the others for names that the platform's standard library lacks.
+lint-%: .venv/.has-lint
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$* $(PLATFORM_MODULES)
+	! $(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*-stdlib --no-site-packages 2>&1 \
+		| grep -E 'error: Module( "[a-z_.]+")? has no attribute'
 
 bench: .venv/.has-peers
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/benchmarks/overhead.py
