@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import esker
+from compatibility.stored import write_batches
 from compatibility.stored.format_2_scenarios import (
     CONTINUATION_COUNTS,
     SCENARIOS,
@@ -180,3 +181,14 @@ def test_current_run_with_one_outdated_part_is_rebuilt(seed, name, tmp_path):
         evaluate_points(exact, objective, 60)
         evaluate_points(rebuilt, objective, 90)
         assert rebuilt.result.fun < max(exact.result.fun, 1e-6) < before
+
+
+@pytest.mark.parametrize("preset", write_batches.PRESETS)
+def test_saved_batch_opens_and_continues(preset, tmp_path):
+    """A batch has no record to be rebuilt from, so a change to its kinds needs a migration."""
+    with zipfile.ZipFile(write_batches.ARCHIVE_PATH) as archive:
+        batch = esker.BatchOptimizer.load(archive.extract(preset, tmp_path))
+    before = batch.result
+    assert (before.nit == write_batches.GENERATION_COUNT).all()
+    write_batches.advance_batch(batch, 30)
+    assert (batch.result.fun < before.fun).all()

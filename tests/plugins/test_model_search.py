@@ -348,3 +348,21 @@ def test_lra_with_diagonal_covariance_needs_no_matrix():
     run_batches(optimizer, np.sum, 3)
     assert optimizer.mean.sum() < 100_000
     assert_array_equal(np.isfinite(optimizer.state.deviations), True)
+
+
+@pytest.mark.parametrize(
+    ("key", "extra_variables"),
+    [("constraints", {}), ("equalities", {}), ("constraints", {"u": esker.Float(0, 1)})],
+)
+def test_integers_reach_the_constrained_optimum_from_an_infeasible_start(key, extra_variables):
+    space = dict.fromkeys("abc", esker.Int(1, 10)) | extra_variables
+    for seed in range(3):
+        result = esker.minimize(
+            lambda p: p["a"] + 2 * p["b"] + 3 * p["c"] - (p.get("u", 0.3) - 0.3) ** 2,
+            space=space,
+            maximize=True,
+            budget=30,
+            seed=seed,
+            **{key: lambda p: p["a"] + p["b"] + p["c"] - 10},
+        )
+        assert result.success and result.fun == pytest.approx(27, abs=0.1)

@@ -24,7 +24,7 @@ from esker_runtime.benchmarking.scores import summarize_scores
 from esker_runtime.benchmarking.targets import tabulate_runs
 from esker_runtime.benchmarking.tracing import LogDirectories
 from esker_runtime.errors import import_optional_dependency
-from esker_runtime.plotting.canvas import validate_figure_path
+from esker_runtime.plotting.canvas import save_figure, validate_figure_path
 
 BAR_WIDTH = 30
 
@@ -104,7 +104,7 @@ def bench_command(strategies: tuple[str, ...], as_json: bool, **options: Any) ->
         message = "{solver} crashed on {name}, n = {n}, seed {seed}: {error}"
         click.echo(message.format(**crash), err=True)
     if options["plot"]:
-        plot_benchmark(groups).savefig(options["plot"])
+        save_figure(plot_benchmark(groups), options["plot"])
     return 1 if len(crashes) == len(runs) else 0
 
 

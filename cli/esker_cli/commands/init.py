@@ -1,5 +1,7 @@
 """`esker init`."""
 
+import json
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,9 +17,12 @@ def init_command(file: Path) -> None:
     """Write a commented problem file, which runs as it is."""
     if not is_problem_file(file.name):
         raise InputError(f'The name of a problem file must end in .toml, got "{file}".')
+    template = files("esker_cli.commands").joinpath("problem.toml").read_text(encoding="utf-8")
     try:
-        with file.open("xb") as output:
-            output.write(files("esker_cli.commands").joinpath("problem.toml").read_bytes())
+        with file.open("x", encoding="utf-8") as output:
+            output.write(
+                template.replace('"PYTHON"', json.dumps(sys.executable, ensure_ascii=False))
+            )
     except OSError as error:
         raise InputError(f'Cannot write "{file}": {error.strerror}. Give another name.') from None
     click.echo(f"Wrote {file}. Edit it, and then: esker run {file}")

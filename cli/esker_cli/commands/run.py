@@ -79,6 +79,9 @@ lazy from esker_runtime.storage.store.resume import Store
 @click.option(
     "--pass-seed", is_flag=True, help="Call f(x, seed), or substitute {seed} in a command."
 )
+@click.option(
+    "--absolute-sigma", is_flag=True, help="The residuals are divided by known standard deviations."
+)
 @click.option("--vectorized", is_flag=True, help="The function takes many points at once.")
 @click.option("--workers", type=int, help="Evaluate in this many processes.")
 @click.option(

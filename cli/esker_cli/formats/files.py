@@ -6,11 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-lazy from bs4.dammit import UnicodeDammit
-
 from esker import InputError
-
-ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # tried in this order, after a byte order mark
+from esker_runtime.text import decode_bytes
 
 
 def read_bytes(source: str) -> bytes:
@@ -23,7 +20,7 @@ def read_bytes(source: str) -> bytes:
 
 def decode_text(data: bytes) -> str:
     """Decode `data`, drop the byte order mark and convert all line endings to LF."""
-    text = UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup if data else ""
+    text = decode_bytes(data)[0].removeprefix("\ufeff")
     return io.StringIO(text, newline=None).read()
 
 

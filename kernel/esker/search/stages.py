@@ -84,6 +84,7 @@ class EvaluationStage:
             constraints = np.full((len(final_values), constraints.shape[1]), np.nan)
             for row, measured in self.constraint_rows.items():
                 constraints[row] = np.mean(measured, axis=0)
+            final_values[np.isnan(constraints[:, 0])] = np.inf  # as for an evaluation
         ids = [-1] * len(final_values)
         details = list(map(self.details.get, range(len(ids)))) if self.details else None
         self.search.tell(Evaluations(ids, self.points, final_values, constraints, None, details))

@@ -18,7 +18,7 @@ class RunTracker:
     def __init__(self, layout: ConstraintLayout) -> None:
         self.ordering = Ordering(layout)
         self.archive: Archive | None = None
-        self.is_noisy = False  # then only a recommendation can be the incumbent
+        self.is_noisy = False  # then a feasible recommendation replaces the best evaluation
         self.set_limits()
         self.clear()
 
@@ -47,12 +47,17 @@ class RunTracker:
         values, constraints = evaluations.values, evaluations.constraints
         row: Any = values.argmin() if constraints is None else self.ordering.rank(evaluations)[0]
         value = values.item(row)
-        if (value > self.best_value and not self.best_violation) or self.is_noisy:
+        estimate = self.recommendation if self.is_noisy else None
+        if (value > self.best_value or estimate) and not self.best_violation:
             return
         best_constraints = None if constraints is None else constraints[row]
         key, point_id = self.ordering.get_key(value, best_constraints), evaluations.ids[row]
+        if estimate:  # an infeasible estimate yields to any feasible evaluation
+            if not key[0]:
+                point = evaluations.points[row].copy()
+                self.set_recommendation(Recommendation(point, value, 0, best_constraints, math.inf))
         # The id breaks ties, so that the order of the tells has no effect.
-        if (*key, point_id) < (self.best_violation, self.best_value, self.best_id) and (
+        elif (*key, point_id) < (self.best_violation, self.best_value, self.best_id) and (
             value < math.inf
         ):
             self.best_point, self.best_id = evaluations.points[row].copy(), point_id
@@ -67,14 +72,25 @@ class RunTracker:
             self.update_incumbent(batch)
 
     def set_recommendation(self, recommendation: Recommendation) -> None:
+        """Never give up a feasible point, nor the noise that an earlier estimate has measured."""
+        key = self.ordering.get_key(recommendation.value, recommendation.constraints)
+        error, previous = recommendation.standard_error, self.recommendation
+        if key[0] and not self.best_violation:
+            assert self.best_point is not None
+            key = self.best_violation, self.best_value
+            incumbent = self.best_point, self.best_value, error, self.best_constraints, math.inf
+            recommendation = previous or Recommendation(*incumbent)
+        if not recommendation.standard_error > 0:  # equal values, or only one
+            error = error if error > 0 or previous is None else previous.standard_error
+            recommendation = recommendation._replace(standard_error=error)
         self.recommendation, self.best_details = recommendation, None
         self.best_point, self.best_constraints = recommendation.point, recommendation.constraints
-        key = self.ordering.get_key(recommendation.value, recommendation.constraints)
         self.best_violation, self.best_value = key
 
     def check_limits(self) -> Stop | None:
         if self.best_value <= self.target and not self.best_violation:
             margin = self.recommendation.target_margin if self.recommendation else 0.0
+            margin = math.inf if self.is_noisy and not self.recommendation else margin
             if self.best_value + margin <= self.target:
                 return Stop("target", "The target value was reached.")
         if self.evaluation_count >= self.budget:

@@ -88,10 +88,14 @@ class WidenOnPlateau:
     ) -> Stop | None:
         """The ranking was arbitrary, so replace the latest update of the mean and sigma."""
         self.should_propose_mean = state.min_age == 1 and is_plateau & (state.age == 1)
-        change = xp.if_else(is_plateau, min(self.pace * state.popsize, 1.0), 0.0)
+        has_overshot = self.best_value < value
+        is_real = is_plateau
+        if "noise" in state.filled_slots:  # a lower value elsewhere may be chance, and so the ties
+            is_real = is_plateau & xp.logical_not(has_overshot & (value < math.inf))
+            has_overshot &= is_real
+        change = xp.if_else(is_real, min(self.pace * state.popsize, 1.0), 0.0)
         self.total_log_change = self.total_log_change + change
         is_exhausted = self.total_log_change > math.log(self.reach)
-        has_overshot = self.best_value < value
         mean = xp.if_else(has_overshot, self.best_x, self.previous_mean)
         factor = xp.if_else(is_exhausted, 1.0, xp.exp(xp.if_else(has_overshot, -change, change)))
         state.mean = xp.if_else(is_plateau, mean, state.mean)

@@ -126,7 +126,8 @@ class CoordinateSearch:
             half = rng.permutation(len(x)) < len(x) // 2
             separate_changes = (yield np.where([half, ~half], moved, x)) - self.value
             magnitude = abs(separate_changes).sum()
-            discrepancy = abs(separate_changes.sum() - joint_change)
-            if not (0 < magnitude < 1e150 and discrepancy < 1e-4 * magnitude):
+            if not 0 < magnitude < 1e150:
+                return False
+            if not abs(separate_changes.sum() - joint_change) < 1e-4 * magnitude:
                 return False
         return True

@@ -14,11 +14,13 @@ from esker_plugins.model_based.frame import Frame
 from esker_plugins.model_based.kernel import DEFAULT_LEVELS
 from esker_plugins.model_based.merit import Merit, build_merit
 from esker_plugins.model_based.quadratic import Model, Quadratics, fit_model
-from esker_plugins.model_based.subproblem import Subproblem, solve_ball
+from esker_plugins.model_based.subproblem import Curvature, Subproblem, solve_ball
 from esker_plugins.model_based.warping import list_warps
 
 MAX_POINT_COUNT = 300
 MAX_DISTANCE = 300.0
+MIN_VIOLATION = 1e-3  # in merit units; a smaller one is the error of the subproblem's solver
+DISCRETE_PENALTY = 10.0  # well above the objective's slope, which is 1 in merit units
 MIN_NOISY_LEVELS = (0, 5, 0)
 
 
@@ -115,15 +117,23 @@ class LocalFit(NamedTuple):
         # Rank all moves with an approximate continuous part, then solve for the best two.
         if k and len(gradients) == 1 and len(d):
             d[:, :k] += solve_ball(
-                gradients[0, :k] + d @ hessians[0, :, :k], hessians[0, :k, :k], 1.0
+                gradients[0, :k] + d @ hessians[0, :, :k], Curvature(hessians[0, :k, :k]), 1.0
             )
         elif continuous:
             d[:, :k] += frame.encode_points(domain, continuous.point[None])[0, :k]
-        steps = []
-        for index in np.argsort(-self.predict_gains(d, kappa), kind="stable"):
+        # Discrete moves have no multipliers. Where only they can satisfy the constraints, a
+        # penalty from the multipliers would let the objective lead away from the feasible set.
+        point = continuous.point if continuous else frame.center
+        predicted = self.functions.evaluate_rows(frame.encode_points(domain, point[None]))[0]
+        slopes = np.linalg.norm(gradients[self.merit.objective_count :, :k], axis=1)
+        violation = self.merit.split_terms(predicted)[1]
+        is_repairable = violation <= MIN_VIOLATION and (slopes > MIN_VIOLATION).all()
+        min_penalty = 0.0 if is_repairable else DISCRETE_PENALTY
+        ranking, steps = self._replace(merit=self.merit.raise_penalty(min_penalty)), []
+        for index in np.argsort(-ranking.predict_gains(d, kappa), kind="stable"):
             step = self.solve_step(domain, bases[index], 1.0)
             if step and compute_key(step.point) not in excluded:
-                steps.append(step)
+                steps.append(step._replace(merit=step.merit.raise_penalty(min_penalty)))
             if len(steps) == 2:
                 break
         steps += [continuous] if continuous else []
@@ -211,11 +221,14 @@ def fit_locally(
     center_outputs = center_outputs[columns]
     differences = archive.outputs[np.ix_(rows, columns)] - center_outputs
     m, p, residual_count = len(columns), len(frame.features), archive.residual_count
+    gradients = np.zeros((m, p))
     if previous is None:
         hessians, levels = np.zeros((m, p, p)), np.tile(DEFAULT_LEVELS, (m, 1))
     else:
         change = previous.frame.inverse @ frame.transform
         hessians, levels = change.T @ previous.model.mean.hessians @ change, previous.model.levels
+        # Each fit then refines the Jacobian, whose small singular values one fit cannot resolve.
+        gradients[:residual_count] = previous.model.mean.gradients[:residual_count] @ change
     if has_noise_floor:
         # Interpolating the objective's noise would collapse the radius. Constraints may be exact.
         levels, count = levels.copy(), residual_count or 1
@@ -232,6 +245,7 @@ def fit_locally(
         displacements[rows],
         differences,
         0 * axes if residual_count else axes,  # a fitted model's parameters rarely act separately
+        prior_gradients=gradients if residual_count and not is_noisy else None,
         prior_hessians=hessians,
         levels=levels,
         warps=warps,

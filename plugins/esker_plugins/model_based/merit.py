@@ -78,6 +78,9 @@ class Merit(NamedTuple):
             penalty = max(penalty, 2 * float(rise / (center_violation - violation + 1e-12)))
         return self._replace(penalty=penalty)
 
+    def raise_penalty(self, min_penalty: float) -> Merit:
+        return self._replace(penalty=max(self.penalty, min_penalty))
+
 
 def build_merit(
     model: Model, center_outputs: Vector, differences: Points, archive: ModelArchive

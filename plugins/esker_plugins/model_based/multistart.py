@@ -11,7 +11,7 @@ from esker_plugins.model_based.archive import compute_key
 from esker_plugins.model_based.constants import TINY
 from esker_plugins.model_based.exploration import GaussianProcessSampler
 from esker_plugins.model_based.sampling import sample_random_point
-from esker_plugins.model_based.trust_region import TrustRegionSearch
+from esker_plugins.model_based.trust_region import MAX_TIE_COUNT, TrustRegionSearch
 
 # converged: the radius or the progress is negligible. rugged: in a shallow local minimum or on a
 # plateau. dominated: too slow to reach the best value of an earlier search.
@@ -19,8 +19,6 @@ type StopReason = Literal["converged", "rugged", "dominated"]
 
 # In evaluations per variable.
 MIN_HAND_OVER_BUDGET = 100
-
-MAX_TIE_COUNT = 3
 
 
 @stateful("model-based.multistart-search")

@@ -120,10 +120,12 @@ def fit_model(
     warps: Matrix,
     shared_count: int,
     fit_index: int,
+    prior_gradients: Matrix | None = None,
 ) -> Model:
     """Fit (count, m) `differences` with kernels near the `levels` of the previous fit.
 
     `warps` has one row per transform to try. The first `shared_count` outputs share a kernel.
+    Only outputs without a transform may have `prior_gradients`.
     """
     (count, p), m = displacements.shape, differences.shape[1]
     # The gradient uses up p degrees of freedom. Until more remain, the likelihood is uninformative.
@@ -135,6 +137,8 @@ def fit_model(
     products, terms = displacements @ displacements.T, compute_separable_terms(displacements, axes)
     separable_products = terms @ terms.T
     kernels = [factorize_kernel(products, separable_products, choice) for choice in choices]
+    if prior_gradients is not None:
+        differences = differences - displacements @ prior_gradients.T
     units = abs(differences).max(axis=0)  # keeps the squares from overflowing or underflowing
     units[units == 0] = 1
     targets = warp_differences(differences[:, None], warps)  # (count, warps, m)
@@ -170,8 +174,11 @@ def fit_model(
     hessians += (weights.T[:, None] * displacements.T) @ displacements
     hessians += ((diagonals[:, :-1] + diagonals[:, -1:])[:, None] * axes.T) @ axes
     values = weights.sum(axis=0) * [kernels[index].noise for index in chosen]
+    gradients = GRADIENT_VARIANCE * weights.T @ displacements
     return Model(
-        Quadratics(values, GRADIENT_VARIANCE * weights.T @ displacements, hessians),
+        Quadratics(
+            values, gradients if prior_gradients is None else prior_gradients + gradients, hessians
+        ),
         displacements,
         axes,
         [kernels[index] for index in kept],

@@ -20,13 +20,35 @@ class Region(NamedTuple):
     slack: Vector
 
 
-def solve_ball(gradients: Matrix, hessian: Matrix, radius: float) -> Vector:
+class Curvature(NamedTuple):
+    """A Hessian H, or a factor J of H = J'J, which resolves twice as many digits."""
+
+    matrix: Matrix
+    is_factor: bool = False
+
+    def restrict(self, basis: Matrix) -> Curvature:
+        product = self.matrix @ basis
+        return self._replace(matrix=product if self.is_factor else basis.T @ product)
+
+    def multiply(self, d: Vector) -> Vector:
+        product: Vector = self.matrix @ d
+        return product @ self.matrix if self.is_factor else product
+
+    def decompose(self) -> tuple[Vector, Matrix, float]:
+        """Return the ascending eigenvalues, the eigenvectors, and their relative resolution."""
+        if not self.is_factor:
+            return *np.linalg.eigh(self.matrix), 1e-15
+        _, singular_values, directions = np.linalg.svd(self.matrix, full_matrices=False)
+        return singular_values[::-1] ** 2, directions[::-1].T, 1e-30
+
+
+def solve_ball(gradients: Matrix, curvature: Curvature, radius: float) -> Vector:
     """Minimize g'd + d'Hd / 2 in a ball, for each row g (Moré and Sorensen 1983)."""
-    eigenvalues, eigenvectors = np.linalg.eigh(hessian)
+    eigenvalues, eigenvectors, resolution = curvature.decompose()
     scale = max(-eigenvalues[0], eigenvalues[-1], abs(gradients).max() / radius, TINY)
     g = gradients @ eigenvectors / (scale * radius)
     eigenvalues = eigenvalues / scale
-    eigenvalues += max(-eigenvalues[0], 0) + 1e-15
+    eigenvalues += max(-eigenvalues[0], 0) + resolution
     # Newton's method on 1 / |d(λ)| = 1 rises monotonically from this lower bound on λ.
     shifted = eigenvalues + np.maximum((abs(g) - eigenvalues).max(axis=-1, keepdims=True), 0)
     for _ in range(20):
@@ -40,7 +62,7 @@ def solve_ball(gradients: Matrix, hessian: Matrix, radius: float) -> Vector:
     return steps
 
 
-def solve_quadratic(gradient: Vector, hessian: Matrix, region: Region) -> Vector:
+def solve_quadratic(gradient: Vector, curvature: Curvature, region: Region) -> Vector:
     """Minimize g'd + d'Hd / 2 in `region` by a primal active-set method."""
     radius, rows, slack = region
     d = np.zeros(len(gradient))
@@ -50,10 +72,10 @@ def solve_quadratic(gradient: Vector, hessian: Matrix, region: Region) -> Vector
             basis = np.linalg.qr(rows[active].T, mode="complete")[0][:, len(active) :]
             target = d - basis @ (d @ basis)
             if basis.size and (squared_radius := radius**2 - target @ target) > 1e-12:
-                reduced = (gradient + hessian @ target) @ basis, basis.T @ hessian @ basis
+                reduced = (gradient + curvature.multiply(target)) @ basis, curvature.restrict(basis)
                 target += basis @ solve_ball(*reduced, math.sqrt(squared_radius))
         else:
-            target = solve_ball(gradient, hessian, radius)
+            target = solve_ball(gradient, curvature, radius)
         rates = rows @ (target - d)
         blocking = np.flatnonzero((rows @ target > slack) & (rates > 1e-12))
         if len(blocking):
@@ -65,7 +87,9 @@ def solve_quadratic(gradient: Vector, hessian: Matrix, region: Region) -> Vector
         if not active:
             break
         normals = np.vstack([rows[active], d]) if d @ d > 0.99 * radius**2 else rows[active]
-        multipliers = np.linalg.lstsq(normals.T, -gradient - hessian @ d)[0][: len(active)]
+        multipliers = np.linalg.lstsq(normals.T, -gradient - curvature.multiply(d))[0][
+            : len(active)
+        ]
         if multipliers.min() >= -1e-9 * abs(multipliers).max():
             break
         del active[multipliers.argmin()]
@@ -83,10 +107,12 @@ def solve_least_squares(functions: Quadratics, is_two_sided: Rows, region: Regio
         gradient, hessian = values[is_two_sided | (values > 0)] @ jacobian, jacobian.T @ jacobian
         if is_two_sided.all() and len(values) > len(d):
             newton = hessian + np.tensordot(values, functions.hessians, 1)
-            hessian = newton if np.linalg.eigvalsh(newton)[0] > 0 else hessian
-        else:
-            hessian += 1e-10 * hessian.trace() * np.eye(len(d))  # selects the shortest solution
-        direction = solve_quadratic(gradient - hessian @ d, hessian, region) - d
+            eigenvalues = np.linalg.eigvalsh(newton)
+            is_definite = eigenvalues[0] > 1e-12 * eigenvalues[-1]
+            curvature = Curvature(newton) if is_definite else Curvature(jacobian, is_factor=True)
+        else:  # the regularization selects the shortest solution
+            curvature = Curvature(hessian + 1e-10 * hessian.trace() * np.eye(len(d)))
+        direction = solve_quadratic(gradient - curvature.multiply(d), curvature, region) - d
         for fraction in (1, 0.5, 0.2, 0.05, 0.01):
             values, jacobian = functions.evaluate(d + fraction * direction)
             values = np.maximum(values, floor)
@@ -123,7 +149,7 @@ class Subproblem(NamedTuple):
                 d = solve_least_squares(functions, np.ones(self.residual_count, bool), region)
                 return d, multipliers
             return solve_quadratic(
-                functions.gradients[0], functions.hessians[0], region
+                functions.gradients[0], Curvature(functions.hessians[0]), region
             ), multipliers
 
         # The composite step of Byrd and Omojokun: reduce the violation, then the objective.

@@ -24,6 +24,7 @@ INITIAL_RADIUS = 2.0
 MIN_RADIUS = 1e-8
 MAX_RADIUS = 1e12
 MIN_SIGNAL_TO_NOISE = 10.0  # above it, noisy values are modelled as exact ones
+MAX_TIE_COUNT = 3
 MIN_PLATEAU_WIDTH = 1e-4  # closer points may tie because of rounding error
 
 
@@ -311,9 +312,8 @@ class TrustRegionSearch:
                     self.archive.points[row].copy(),
                     self.archive.outputs[row].copy(),
                 )
-            self.radius *= 2 ** (
-                (-0.3 if is_signal_visible(fit) else 0.3) / self.domain.feature_count
-            )
+            is_too_large = is_signal_visible(fit) or is_saturated(self.archive.outputs[:, 0])
+            self.radius *= 2 ** ((-0.3 if is_too_large else 0.3) / self.domain.feature_count)
         if self.fit is None:
             return None
         min_jitter = 0.5 * self.is_noise_limited  # a regression needs points that are spread out
@@ -323,3 +323,8 @@ class TrustRegionSearch:
 def is_signal_visible(fit: LocalFit) -> bool:
     """Return whether the objective changes by much more than its noise over one radius."""
     return fit.compute_signal() > 4 * fit.compute_noise()
+
+
+def is_saturated(values: Vector) -> bool:
+    """Return whether the latest values all equal the worst, as games do that are always lost."""
+    return bool((values[-MAX_TIE_COUNT:] == values.max()).all() and values.min() < values.max())

@@ -41,8 +41,13 @@ class ParetoPortfolio:
         # A surrogate or a noise handler would keep values of an outdated scalarization.
         composition = replace(inner.composition, surrogate=None, noise=None)
         n = len(inner.initial.mean)
-        if n > MAX_FULL_COVARIANCE_SIZE and composition.labels["covariance"] in ("full", "esker.full"):
-            composition = compose(composition, covariance="esker.diagonal", sampler="esker.gaussian")
+        if n > MAX_FULL_COVARIANCE_SIZE and composition.labels["covariance"] in (
+            "full",
+            "esker.full",
+        ):
+            composition = compose(
+                composition, covariance="esker.diagonal", sampler="esker.gaussian"
+            )
         has_model = n + sum(inner.domain.choices) <= self.max_model_variables
         return ParetoSearch(
             attrs.evolve(inner, composition=composition),

@@ -258,7 +258,7 @@ class RecommendationSearch:
                 self.interim_estimate = None
             self.loop_search, self.feasible_points = inner.latest_loop, None
         elif self._uses_prediction() and self.final_estimate is None:
-            prediction = self.search.estimate_best_point()
+            prediction = self.search.estimate_best_point(is_evaluated=True)
             self.report.recommendation = prediction or self.report.recommendation
 
     def _get_final_estimate(self) -> Estimate:

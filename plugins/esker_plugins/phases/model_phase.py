@@ -13,6 +13,8 @@ from esker_plugins.model_based.warping import unwarp_differences
 from esker_plugins.numerics.blas import run_on_one_thread
 from esker_plugins.phases.points import create_model_domain, read_latest_rows
 
+MAX_ESTIMATE_DISTANCE = 2.0  # in radii; farther away, the models only extrapolate
+
 
 @stateful(
     "phases.model",
@@ -58,17 +60,33 @@ class ModelPhase:
 
     tell_async = inject = tell
 
-    def estimate_best_point(self) -> Recommendation | None:
-        """Return the point that the models rank best with some confidence, and its prediction."""
-        local = self.search.local
-        if (fit := local.fit) is None:
+    def estimate_best_point(self, is_evaluated: bool = False) -> Recommendation | None:
+        """Return the point that the models rank best with some confidence, and its prediction.
+
+        The models do not see failures, and misplace an inequality's boundary, so only an evaluated
+        point is safe from those. An equality holds only at a step.
+        """
+        local, archive = self.search.local, self.search.local.archive
+        if (fit := local.fit) is None or not len(archive.points):
             return None
-        steps = [fit.solve_step(local.domain, None, radius) for radius in (0.25, 0.5, 1.0)]
+        has_failures = archive.observation_count > len(archive.points) < MAX_ROW_COUNT // 2
+        is_evaluated |= (
+            bool(has_failures or archive.constraint_count) and not archive.has_equalities
+        )
+        steps = (
+            [] if is_evaluated else [fit.solve_step(local.domain, None, r) for r in (0.25, 0.5, 1)]
+        )
         points = np.array([fit.frame.center, *(step.point for step in steps if step)])
+        if is_evaluated:
+            violations = archive.compute_violations(archive.outputs).sum(axis=1)
+            distances = np.linalg.norm(fit.frame.encode_features(archive.features), axis=1)
+            distances[violations > violations.min()] = np.inf
+            rows = np.flatnonzero(distances <= max(MAX_ESTIMATE_DISTANCE, distances.min()))
+            points = archive.points[rows]
         displacements = fit.frame.encode_points(local.domain, points)
         merit = max([fit.merit, *(step.merit for step in steps if step)], key=lambda m: m.penalty)
         row = int(fit._replace(merit=merit).predict_gains(displacements, -1.0).argmax())
-        if local.archive.has_equalities:  # only a step satisfies them
+        if archive.has_equalities and not is_evaluated:
             row = max(row, min(2, len(points) - 1))
         differences = fit.model.mean.evaluate(displacements[row])[0]
         outputs = merit.center_outputs + unwarp_differences(differences, fit.model.warps)
@@ -76,6 +94,11 @@ class ModelPhase:
         value = objectives @ objectives if merit.residual_count else objectives[0]
         weights = 2 * objectives if merit.residual_count else np.ones(1)
         error = float(np.linalg.norm(weights * fit.model.compute_noises()[: len(weights)]))
+        error = max(error, archive.measure_noise() / 2)  # a model may interpolate the noise
+        if is_evaluated:
+            measured = archive.outputs[rows[row]]
+            constraints = measured[1 : 1 + archive.constraint_count]
+            value = value if abs(value - measured[0]) <= 3 * error else measured[0]
         return Recommendation(
             points[row], float(value), error, constraints if len(constraints) else None, math.inf
         )

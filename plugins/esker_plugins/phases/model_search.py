@@ -232,5 +232,7 @@ class ModelScheduler(PhaseScheduler):
         if self.phase:
             self.phase.inject(evaluations)
 
-    def estimate_best_point(self) -> Recommendation | None:
-        return self.phase.estimate_best_point() if self.phase else self.policy.last_estimate
+    def estimate_best_point(self, is_evaluated: bool = False) -> Recommendation | None:
+        if self.phase is None:
+            return self.policy.last_estimate
+        return self.phase.estimate_best_point(is_evaluated)

@@ -62,7 +62,7 @@ class EqualValues:
     supports_batch = True
 
     @hookimpl
-    def start(self, history: deque[Vector], state: State) -> None:
+    def start(self, history: deque[Vector], state: State) -> bool:
         self.every = compute_check_interval(history)
         self.previous_sigma = 0.0
         # Allow enough checks for each option and each neighbouring integer to be sampled.
@@ -70,6 +70,7 @@ class EqualValues:
         neighbor_count = sum(state.domain.choices) + (2 * len(grid.columns) if grid else 0)
         self.min_stall_count = 25 * neighbor_count / (state.popsize * self.every)
         self.best_value, self.stall_count = math.inf, 0
+        return "noise" not in state.filled_slots  # counts and rounded values tie by chance
 
     @hookimpl
     def terminate(self, values: Vector, sigma: float, state: State, xp: Namespace) -> Stop | None:

@@ -200,7 +200,7 @@ class BatchOptimizer:
         like: Array = None,
         strategy: str | Composition | None = None,
     ) -> Self:
-        """Read what `save` wrote, with the same version of esker.
+        """Read what `save` wrote.
 
         Unless the arrays were numpy's, `like` is an array of their library and dtype, on the
         device to use. `strategy` supplies the parts that are not registered.

@@ -19,7 +19,7 @@ from esker_runtime.api.signatures import takes_options
 from esker_runtime.execution.evaluators import Evaluator, create_evaluator, evaluate_uncounted
 from esker_runtime.execution.objective import Objective, annotate_exception
 from esker_runtime.problem.constraints import Constraints
-from esker_runtime.problem.evaluation import Evaluation
+from esker_runtime.problem.evaluation import MISSING_RESIDUALS_PREFIX, Evaluation
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.validation import validate_duration
@@ -30,6 +30,7 @@ lazy from esker_runtime.execution.progress import ProgressBar
 lazy from esker_runtime.storage.store.resume import verify_objective
 
 MAX_TIMEOUT_SECONDS = 1e9
+MAX_MISSING_RESIDUAL_COUNT = 5  # evaluations
 
 log = logging.getLogger("esker")
 
@@ -219,5 +220,18 @@ def _run_until_stop(
             unfinished.clear()
         else:
             evaluate(ask(), session.pending.asked_ids, deadline)
+        if session.first_error_count >= MAX_MISSING_RESIDUAL_COUNT:
+            _reject_missing_residuals(session)
         if report_generation:
             report_generation()
+
+
+def _reject_missing_residuals(session: Session) -> None:
+    """If the same residuals are NaN at every point, the cause is the data and not the point."""
+    tracker, (_, error) = session.tracker, session.first_error or (0, "")
+    if error.startswith(MISSING_RESIDUALS_PREFIX) and tracker.best_point is None:
+        raise InputError(
+            f"The run was stopped after {tracker.evaluation_count} evaluations, which all failed. "
+            f"{error} Omit the measurements that are missing, or choose an x0 at which the model "
+            "is defined for all of them."
+        )

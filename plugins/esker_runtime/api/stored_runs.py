@@ -40,7 +40,8 @@ def read_store(path: str | os.PathLike[str]) -> Result:
 
 
 def build_stored_result(status: Status, path: str | os.PathLike[str]) -> Result:
-    read_uncertainty = partial(_read_uncertainty, Path(path).resolve(), status.fields["x"])
+    x, has_constraints = status.fields["x"], "violation" in status.fields
+    read_uncertainty = partial(_read_uncertainty, Path(path).resolve(), x, has_constraints)
     return Result(
         **status.fields,
         read_history=status.read_history,
@@ -49,20 +50,18 @@ def build_stored_result(status: Status, path: str | os.PathLike[str]) -> Result:
     )
 
 
-def _read_uncertainty(path: Path, x: Any) -> Uncertainty | None:
+def _read_uncertainty(path: Path, x: Any, has_constraints: bool) -> Uncertainty | None:
     samples = ResidualSamples()
     with open_store(path, detach=True) as (db, variables):
-        problem = db.get("problem")
+        problem, has_absolute_sigma = db.get("problem"), db.get("snapshot").get("absolute_sigma")
         codec = _create_codec(problem, variables.space, x)
         for index, entry in enumerate(read_entries(db, variables, "violation NOTNULL")):
             if (residuals := entry.evaluation.residuals) is not None:
                 point = codec.encode(entry.x, "A stored point", is_evaluated=True)
                 table = Evaluations([index], point[None], np.zeros(1), None, np.array([residuals]))
                 samples.add_rows(table, codec.variables)
-    rows, has_constraints = list(samples.rows.values()), bool(problem["constraints"])
-    return estimate_uncertainty(
-        codec, rows, codec.encode(x, "x", is_evaluated=True), has_constraints
-    )
+    rows, point = list(samples.rows.values()), codec.encode(x, "x", is_evaluated=True)
+    return estimate_uncertainty(codec, rows, point, has_constraints, bool(has_absolute_sigma))
 
 
 def _create_codec(problem: dict[str, Any], space: Any, x: Any) -> ArrayCodec | SpaceCodec:

@@ -10,6 +10,7 @@ from esker.core.types import Matrix, Points
 
 NOISE_LEVELS = 10.0 ** np.arange(-14, 1, 2)  # relative to the second-order terms at distance 1
 LENGTH_SCALES = (0.01, 0.3, 10.0)  # at which third-order terms equal the second-order ones
+ROUNDING_DISTANCES = (1.0, 1e3, 1e6)  # beyond which a rounding error grows with the offset
 MIN_RELATIVE_ERROR = 1e-12
 
 
@@ -37,10 +38,15 @@ def estimate_jacobian(offsets: Points, outputs: Points) -> JacobianEstimate | No
         remainders = products.diagonal() ** 4 / length**4 + noise**2
         kernel = products**2 + products**3 / length**2 + np.diag(remainders)
         fits.append(_fit_linear_model(design, changes, kernel))
+    for distance in ROUNDING_DISTANCES:  # exactly linear outputs, with rounding errors only
+        fits.append(_fit_linear_model(design, changes, np.diag(products.diagonal() + distance**2)))
     _, jacobian, root, error = min(fits, key=lambda fit: fit[0])
     # Rounding bounds the accuracy, also where the outputs are exactly linear.
     error_factor = np.hstack(
-        (error * np.linalg.inv(root), MIN_RELATIVE_ERROR * np.linalg.norm(jacobian) * np.eye(n))
+        (
+            error * np.linalg.inv(root),
+            MIN_RELATIVE_ERROR * np.diag(np.linalg.norm(jacobian, axis=0)),
+        )
     )
     directions, errors, _ = np.linalg.svd(unit * error_factor, full_matrices=False)
     return JacobianEstimate(unit * jacobian, directions / errors) if errors.all() else None

@@ -10,8 +10,13 @@ import numpy as np
 
 from esker.composition.composition import Composition, compose
 from esker.errors import CompositionError, InputError
+from esker_runtime.problem.definition import collect_iterable
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.validation import validate_duration, validate_integer, validate_real
+
+
+def _collect_bounds(bounds: Any) -> Any:
+    return collect_iterable("bounds", bounds)
 
 
 @attrs.frozen(eq=False)
@@ -54,6 +59,9 @@ class Options:
     objectives : int or dict, optional
         For a Pareto front: the number of objectives, or a dict from each name to "min", "max" or
         `{"direction": ..., "reference": ...}`. The reference is the worst value of interest.
+    absolute_sigma : bool, optional
+        The residuals are divided by their measurements' known standard deviations, so the standard
+        errors do not depend on how well the model fits. It has the same meaning as in `curve_fit`.
     popsize : int, optional
         The number of samples per generation. A larger one converges more slowly, and searches more
         globally. The default depends on the strategy and the number of variables.
@@ -76,7 +84,7 @@ class Options:
     x0: Any = None
     sigma0: Any = None
     strategy: str | Composition = attrs.field(default="auto", kw_only=True)
-    bounds: Any = attrs.field(default=None, kw_only=True)
+    bounds: Any = attrs.field(default=None, kw_only=True, converter=_collect_bounds)
     space: Any = attrs.field(default=None, kw_only=True)
     constraints: Any = attrs.field(default=None, kw_only=True)
     equalities: Any = attrs.field(default=None, kw_only=True)
@@ -87,6 +95,7 @@ class Options:
     seed: int | None = attrs.field(default=None, kw_only=True)
     maximize: bool = attrs.field(default=False, kw_only=True)
     objectives: Any = attrs.field(default=None, kw_only=True)
+    absolute_sigma: bool = attrs.field(default=False, kw_only=True)
     popsize: int | None = attrs.field(default=None, kw_only=True)
     noise: Any = attrs.field(default=None, kw_only=True)
     covariance0: Any = attrs.field(default=None, kw_only=True)
@@ -102,7 +111,7 @@ class Options:
             raise InputError(
                 f"equality_tolerance must be a number >= 0, got equality_tolerance={tolerance!r}."
             )
-        for name in ("maximize", "verify"):
+        for name in ("maximize", "absolute_sigma", "verify"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name} must be True or False, got {name}={value!r}.")
         if self.seed is not None:

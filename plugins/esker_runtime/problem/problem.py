@@ -31,6 +31,7 @@ class Problem:
     objectives: Objectives | None = None
     residual_samples: ResidualSamples = attrs.Factory(ResidualSamples)
     opposite_inequalities: OppositeInequalities = attrs.Factory(OppositeInequalities)
+    has_absolute_sigma: bool = False  # the residuals are divided by known standard deviations
 
     @property
     def space(self) -> Space | None:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from esker.core.types import Matrix, Points, Vector
+from esker.core.types import Matrix, Points, Rows, Vector
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.jacobian import JacobianEstimate, estimate_jacobian
 from esker_runtime.problem.residuals import MAX_VARIABLE_COUNT, get_scales, select_rows
@@ -12,28 +12,34 @@ from esker_runtime.problem.space_codec import SpaceCodec
 
 MIN_SIGNAL_TO_NOISE = 10  # a smaller singular value of the Jacobian is not distinct from 0
 MAX_NULL_ERROR = 3e-3  # relative to the largest singular value; above it, evaluations are lacking
+MIN_UNDETERMINED_ERROR = 0.1  # relative to a parameter, or to its sigma0 if that is larger
+COST_FACTORS = (np.inf, 1e8, 1e4, 1e2)  # of the least cost: the rows up to each are tried in turn
+EXACT_FIT_TOLERANCE = 1e-7  # of the residuals' norm, relative to their change over one sigma0
+BOUND_TOLERANCE = 1e-6  # in units of sigma0
 MAX_LISTED_NAMES = 10
 
 
 class Uncertainty(NamedTuple):
     covariance: Matrix  # of the numeric variables, in the user's units
     standard_errors: Any  # with the structure of x
-    undetermined_names: list[str]
+    notes: list[str]  # sentences on what the standard errors do not show
 
-    def describe_undetermined(self) -> str:
-        names = self.undetermined_names
-        extra_count = len(names) - MAX_LISTED_NAMES
-        listed = ", ".join(names[:MAX_LISTED_NAMES]) + f" and {extra_count} more" * (
-            extra_count > 0
-        )
-        return (
-            f"The data do not determine {listed}: other values fit equally well. Fix a parameter, "
-            "or add measurements that depend on it."
-        )
+
+class NormalInverse(NamedTuple):
+    """(JᵀJ)⁺ in the user's units, and what the best point's residuals r imply."""
+
+    matrix: Matrix
+    is_undetermined: Rows  # a mask of the variables in the null space of J
+    rank: int
+    reducible_cost: float  # the decrease of |r|² in a Gauss-Newton step, or 0 for an exact fit
 
 
 def estimate_uncertainty(
-    codec: ArrayCodec | SpaceCodec, rows: list[Vector], best_point: Vector, has_constraints: bool
+    codec: ArrayCodec | SpaceCodec,
+    rows: list[Vector],
+    best_point: Vector,
+    has_constraints: bool,
+    has_absolute_sigma: bool,
 ) -> Uncertainty | None:
     """Return s² (JᵀJ)⁻¹, or None if `rows` do not determine the Jacobian J at `best_point`.
 
@@ -49,29 +55,67 @@ def estimate_uncertainty(
         points[:, grid.columns] = grid.to_positions(grid.to_integers(points[:, grid.columns]))
     offsets = (points[1:] - points[0]) / scales
     costs = (residuals**2).sum(axis=1)
-    selected = select_rows(offsets, costs, max(200, 4 * n))
-    if len(selected) < n + 3:
+    best_residuals = residuals[np.linalg.norm(offsets, axis=1).argmin()]
+    cost, unit_factors = best_residuals @ best_residuals, codec.compute_unit_factors(points[0])
+    magnitudes = np.maximum(abs(points[0]) * (unit_factors == 1), scales) * unit_factors
+    inverse = None
+    # Far from the minimum, a few huge residuals can hide the Jacobian that the others show.
+    for factor in COST_FACTORS:
+        near = np.flatnonzero(costs / factor <= cost)
+        selected = near[select_rows(offsets[near], costs[near], max(200, 4 * n))]
+        if len(selected) < n + 3:
+            break
+        basis = _find_span(offsets[selected]) if has_constraints else np.eye(n)
+        if basis.size and (
+            fit := estimate_jacobian(offsets[selected] @ basis, residuals[selected])
+        ):
+            chain = (scales * unit_factors)[:, None] * basis
+            if inverse := _invert_normal_matrix(fit, chain, best_residuals, magnitudes):
+                break
+    if inverse is None:
         return None
-    basis = _find_span(offsets[selected]) if has_constraints else np.eye(n)
-    if not basis.size or not (
-        fit := estimate_jacobian(offsets[selected] @ basis, residuals[selected])
-    ):
-        return None
-    chain = (scales * codec.compute_unit_factors(points[0]))[:, None] * basis
-    if (inverse := _invert_normal_matrix(fit, chain)) is None:
-        return None
-    covariance, is_undetermined, rank = inverse
-    if (degrees_of_freedom := residuals.shape[1] - rank) > 0:
-        covariance *= costs[np.linalg.norm(offsets, axis=1).argmin()] / degrees_of_freedom
-    else:  # an interpolation says nothing about the variance of the data
-        covariance[:] = np.inf
+    covariance, is_undetermined, rank, reducible_cost = inverse
+    degrees_of_freedom = len(best_residuals) - rank
+    # An interpolation says nothing about the variance of the data.
+    variance = cost / degrees_of_freedom if degrees_of_freedom > 0 else np.inf
+    variance = 1.0 if has_absolute_sigma else variance
+    covariance = covariance * variance if variance < np.inf else np.full_like(covariance, np.inf)
     covariance[is_undetermined] = covariance[:, is_undetermined] = np.nan
     covariance[is_undetermined, is_undetermined] = np.inf
     covariance = codec.expand_covariance(covariance)
-    free = np.flatnonzero(codec.variables.lower < codec.variables.upper)
-    names = codec.get_variable_names()
-    errors = codec.arrange_numbers(np.sqrt(covariance.diagonal()))
-    return Uncertainty(covariance, errors, [names[j] for j in free[is_undetermined]])
+
+    is_free = codec.variables.lower < codec.variables.upper
+    names = np.array(codec.get_variable_names(), dtype=object)[is_free]
+    notes = _describe_active_bounds(codec, points[0], names, scales)
+    if not (notes or grid) and reducible_cost > variance:
+        cause = "is limited by a constraint or " * has_constraints + "has not converged"
+        notes.append(f"The fit {cause}, so the standard errors are only approximate.")
+    if is_undetermined.any():
+        notes.append(
+            f"The data do not determine {_join_names(names[is_undetermined])}: other values fit "
+            "equally well. Fix a parameter, or add measurements that depend on it."
+        )
+    return Uncertainty(covariance, codec.arrange_numbers(np.sqrt(covariance.diagonal())), notes)
+
+
+def _describe_active_bounds(
+    codec: ArrayCodec | SpaceCodec, point: Vector, names: Any, scales: Vector
+) -> list[str]:
+    domain = codec.create_domain()
+    listed = [
+        f"the {side} bound of {name}"
+        for side, bounds in (("lower", domain.lower), ("upper", domain.upper))
+        for name in names[abs(point - bounds) <= BOUND_TOLERANCE * scales]
+    ]
+    return [
+        f"The fit ends on {_join_names(listed)}, which the standard errors do not account for. "
+        "Widen the bound, or fix the parameter."
+    ] * bool(listed)
+
+
+def _join_names(names: Any) -> str:
+    extra_count = len(names) - MAX_LISTED_NAMES
+    return ", ".join(names[:MAX_LISTED_NAMES]) + f" and {extra_count} more" * (extra_count > 0)
 
 
 def _find_span(offsets: Points) -> Matrix:
@@ -81,18 +125,31 @@ def _find_span(offsets: Points) -> Matrix:
     return basis
 
 
-def _invert_normal_matrix(fit: JacobianEstimate, chain: Matrix) -> tuple[Matrix, Any, int] | None:
-    """Return chain (JᵀJ)⁺ chainᵀ, a mask of the variables in the null space of J, and its rank."""
-    n = chain.shape[1]
+def _invert_normal_matrix(
+    fit: JacobianEstimate, chain: Matrix, residuals: Vector, magnitudes: Vector
+) -> NormalInverse | None:
+    """Return None if J is too inaccurate to tell a null direction from a poorly determined one."""
+    n, norm = chain.shape[1], np.linalg.norm(fit.jacobian, 2)
     whitened = fit.jacobian @ fit.whitening
     padded = np.vstack((whitened, np.zeros((max(0, n - len(whitened)), n))))
-    _, ratios, right = np.linalg.svd(padded, full_matrices=False)
+    left, ratios, right = np.linalg.svd(padded, full_matrices=False)
     directions, is_null = fit.whitening @ right.T, ratios < MIN_SIGNAL_TO_NOISE
     errors = 1 / np.linalg.norm(directions[:, is_null], axis=0)
-    if (errors > MAX_NULL_ERROR * np.linalg.norm(fit.jacobian, 2)).any():
+    if is_null.all() or (errors > MAX_NULL_ERROR * norm).any():
         return None
     factors = chain @ directions / np.maximum(ratios, MIN_SIGNAL_TO_NOISE)
     covariance = factors[:, ~is_null] @ factors[:, ~is_null].T
     # Errors in J alone give the null space a much smaller share of a variance.
-    is_undetermined = (factors[:, is_null] ** 2).sum(axis=1) > covariance.diagonal()
-    return covariance, is_undetermined, int(np.count_nonzero(~is_null))
+    null_variances = (factors[:, is_null] ** 2).sum(axis=1)
+    is_undetermined = null_variances > covariance.diagonal()
+    cost, rank = float(residuals @ residuals), int(np.count_nonzero(~is_null))
+    if cost**0.5 <= EXACT_FIT_TOLERANCE * np.linalg.svd(fit.jacobian, compute_uv=False)[rank - 1]:
+        return NormalInverse(covariance, is_undetermined, rank, 0.0)
+    min_errors = np.sqrt(null_variances * cost / len(residuals))
+    if (
+        is_undetermined.any()
+        and (min_errors < MIN_UNDETERMINED_ERROR * magnitudes)[is_undetermined].all()
+    ):
+        return None
+    projections = residuals @ left[: len(residuals), ~is_null]
+    return NormalInverse(covariance, is_undetermined, rank, float(projections @ projections))

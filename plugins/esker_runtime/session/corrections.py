@@ -1,7 +1,9 @@
 """Replace an earlier evaluation, and restart the search from all evaluations."""
 
+import attrs
 import numpy as np
 
+from esker.core.domain import ConstraintLayout
 from esker.errors import InputError
 from esker.schema import stateful
 from esker.search.archive import Archive
@@ -85,3 +87,17 @@ def restart_from_evaluations(run: Run, pending: PendingPoints, evaluations: Eval
     run.restart(initial.move_to(ranked.points[0].copy()), fraction * initial.sigma)
     # In one ranking, the rows of many generations would all point the same way and inflate sigma.
     run.inject(evaluations[~is_failure], ranked[: max(1, popsize // 2)])
+
+
+def restart_without_constraints(run: Run, pending: PendingPoints, log: EvaluationLog) -> None:
+    """Drop the constraint values of a run whose evaluations have all failed."""
+    tracker, initial = run.tracker, run.context.initial
+    tracker.ordering.layout = ConstraintLayout(tracker.ordering.layout.tolerance)
+    tracker.ordering.calibration_rows = []
+    tracker.clear_incumbent()
+    log.tables = [attrs.evolve(table, constraints=None) for table in log.tables]
+    if archive := tracker.archive:
+        tracker.archive = Archive(len(initial.point))
+        tracker.archive.add(attrs.evolve(archive.evaluations, constraints=None))
+        update_pending_archive(run, pending)
+    run.restart(initial.move_to(run.builder.latest_loop.get_mean_point()), initial.sigma)

@@ -28,7 +28,13 @@ def create_session(options: Options) -> Session:
     with_correlation = options.initial is not None and composition.provides("correlations")
     codec, initial, first_points, known_rows = prepare_start(options, constraints, with_correlation)
     objectives = read_objectives(options.objectives)
-    problem = Problem(codec, constraints, options.sign, objectives=objectives)
+    problem = Problem(
+        codec,
+        constraints,
+        options.sign,
+        objectives=objectives,
+        has_absolute_sigma=bool(options.absolute_sigma),
+    )
     domain = problem.create_domain()
     if domain.linear_constraints is not None:
         initial = initial.move_to(project_point(initial.point, domain, initial))

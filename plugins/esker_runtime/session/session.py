@@ -18,10 +18,15 @@ from esker_runtime.problem.options import validate_limits
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.validation import validate_integer
 from esker_runtime.session import issuing
-from esker_runtime.session.corrections import EvaluationLog, find_row, restart_from_evaluations
+from esker_runtime.session.corrections import (
+    EvaluationLog,
+    find_row,
+    restart_from_evaluations,
+    restart_without_constraints,
+)
 from esker_runtime.session.history import History
 from esker_runtime.session.initial_rows import release_initial_rows
-from esker_runtime.session.intake import build_table, find_errors
+from esker_runtime.session.intake import build_table, find_errors, is_layout_refuted
 from esker_runtime.session.matching import (
     DecodedBatch,
     encode_actual_points,
@@ -44,6 +49,7 @@ class Session:
         self.stop: Stop | None = None
         self.restored_stop: Stop | None = None  # of a search whose exact state is lost
         self.first_error: tuple[int, str] | None = None  # with the id of its point
+        self.first_error_count = 0  # the failures with that message, since this session was opened
         self.read_journal: Callable[[], Any] | None = None  # set if the run has a store
         self.read_all_evaluations: Callable[[], Evaluations] | None = None  # likewise
         self.evaluation_log = EvaluationLog(len(run.point_bounds.lower))
@@ -123,6 +129,10 @@ class Session:
         self, points: Any, values: Any, has_constraints: bool = False, actual: Any = None
     ) -> None:
         """With `has_constraints`, `values` already include those of the constraint functions."""
+        if self.tracker.best_point is None and self.tracker.ordering.layout.size:
+            ids = self._find_ids(points)
+            rows = self.pending.get_points(ids)
+            values = self._revise_layout(rows, values, has_constraints)
         batch, complete = self.pending.batch, self._complete_batch
         evaluations: Evaluations | None
         if (
@@ -178,7 +188,9 @@ class Session:
         point = evaluations.points[row]
         if x is not None:
             point = problem.codec.encode(x, "x", is_evaluated=True)
-        results = problem.read_results([value], 1)
+        results = self._revise_layout(point[None], [value], has_constraints)
+        if evaluations.constraints is not None and not self.tracker.ordering.layout.size:
+            evaluations = attrs.evolve(evaluations, constraints=None)
         corrected, layout = build_table(
             problem, run, [point_id], point[None].copy(), results, has_constraints
         )
@@ -208,7 +220,7 @@ class Session:
                 observer.on_inject(self, self.decode(point[None])[0])
             self.pending.injected_points.append(point)
             return
-        results = self.problem.read_results([value], 1)
+        results = self._revise_layout(point[None], [value], has_constraints)
         evaluations = self._accept([INJECTED_ID], point[None], results, has_constraints)
         if evaluations.values[0] < np.inf:
             self.run.inject(evaluations)
@@ -299,6 +311,18 @@ class Session:
         self._flush_if_idle()
         return batch or evaluations
 
+    def _revise_layout(self, points: Points, values: Any, has_constraints: bool) -> Any:
+        """Return the validated `values`. If they refute the constraints' layout, start afresh.
+
+        A failure lacks the constraints that f returns, so only a success settles their number.
+        """
+        run, results = self.run, self.problem.read_results(values, len(points))
+        if is_layout_refuted(self.problem, run, points, results, has_constraints):
+            self.pending, self._complete_batch = self.pending.create_detached_copy(), None
+            self.problem.opposite_inequalities.column_sums = None
+            restart_without_constraints(run, self.pending, self.evaluation_log)
+        return results
+
     def _flush_if_idle(self) -> None:
         if self.tracker.issued_count <= self.tracker.evaluation_count:
             issuing.flush_results(self.run, self.pending)
@@ -345,3 +369,4 @@ class Session:
             self.tracker.failure_count += 1
             if error:
                 self.first_error = min(self.first_error or (point_id, error), (point_id, error))
+                self.first_error_count += error == self.first_error[1]

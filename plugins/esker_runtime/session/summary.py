@@ -15,6 +15,7 @@ from esker_runtime.problem.objectives import Objectives
 from esker_runtime.problem.table import get_row
 from esker_runtime.problem.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.session.session import Session
+from esker_runtime.session.stagnation import describe_stagnation
 lazy from esker_plugins.multiobjective.ordering import compute_hypervolume
 
 NOT_ENDED = "The run has not ended."
@@ -52,7 +53,7 @@ def summarize_session(session: Session) -> dict[str, Any]:
         "failures": tracker.failure_count,
         "strategy": "; ".join(f"{slot} {name}" for slot, name in run.get_active_labels().items()),
     }
-    if tracker.recommendation:
+    if tracker.recommendation and not math.isnan(tracker.recommendation.standard_error):
         fields["standard_error"] = tracker.recommendation.standard_error
     if (row := tracker.best_constraints) is not None:
         fields["violation"] = float(tracker.ordering.layout.compute_violations(row).sum())
@@ -96,8 +97,9 @@ def create_uncertainty_reader(session: Session) -> Callable[[], Uncertainty | No
     problem, tracker = session.problem, session.tracker
     if tracker.best_point is None or not problem.residual_samples.rows:
         return None
-    rows, has_constraints = list(problem.residual_samples.rows.values()), bool(problem.constraints)
-    return partial(estimate_uncertainty, problem.codec, rows, tracker.best_point, has_constraints)
+    rows, point = list(problem.residual_samples.rows.values()), tracker.best_point
+    options = bool(tracker.ordering.layout.size), problem.has_absolute_sigma
+    return partial(estimate_uncertainty, problem.codec, rows, point, *options)
 
 
 def _replace_best_by_front(
@@ -138,11 +140,13 @@ def _compose_message(session: Session, stop: Stop | None) -> str:
         and _has_signs_of_noise(session.state)
     ):
         sentences.append(NOISE_WARNING)
+    is_exact = not (tracker.is_noisy or tracker.best_violation or session.problem.objectives)
+    is_limit = stop and stop.name in ("budget", "max_time") and len(sentences) == 1
+    if is_limit and is_exact and (stagnation := describe_stagnation(tracker)):
+        sentences = [sentences[0].partition(" A larger")[0], stagnation]
     read_uncertainty = create_uncertainty_reader(session) if stop else None
     uncertainty = read_uncertainty() if read_uncertainty else None
-    if uncertainty and uncertainty.undetermined_names:
-        sentences.append(uncertainty.describe_undetermined())
-    sentences += session.notes
+    sentences += [*(uncertainty.notes if uncertainty else ()), *session.notes]
     if session.first_error:  # it may be a bug in the objective
         sentences.append(f"The first evaluation that failed: {session.first_error[1]:.500}")
     return " ".join(sentences)

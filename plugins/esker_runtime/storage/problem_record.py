@@ -32,6 +32,7 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
         "objectives": problem.objectives and problem.objectives.describe(),
         "residuals": attrs.asdict(problem.residual_samples, recurse=False),
         "constraint_sums": problem.opposite_inequalities.column_sums,
+        "absolute_sigma": problem.has_absolute_sigma,
         "space": None,
         "tree": codec.tree.describe() if isinstance(codec, TreeCodec) else None,
     }
@@ -63,6 +64,7 @@ def restore_problem(record: dict[str, Any], constraints: Constraints, space: Any
         read_objectives(record.get("objectives")),
         ResidualSamples(**record.get("residuals", {})),
         OppositeInequalities(record.get("constraint_sums")),
+        record.get("absolute_sigma", False),
     )
 
 

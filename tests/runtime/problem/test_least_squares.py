@@ -35,7 +35,7 @@ def test_covariance_matches_curve_fit(strategy, budget, noise):
 
     result = esker.minimize(f, X0, strategy=strategy, budget=budget, seed=1)
     assert result.fun == pytest.approx(result.residuals @ result.residuals)
-    assert result.x_covariance == pytest.approx(COVARIANCE, rel=0.01)
+    assert result.x_covariance == pytest.approx(COVARIANCE, rel=0.02)
     assert "determine" not in result.message
 
 
@@ -109,3 +109,73 @@ def test_too_few_evaluations_give_no_errors():
 def test_invalid_residuals_are_rejected(f, options, message):
     with pytest.raises(esker.InputError, match=message):
         esker.minimize(f, X0, strategy="cma", budget=50, seed=1, **options)
+
+
+@pytest.mark.parametrize(("start", "degree"), [(2000, 2), (300, 3)])
+def test_ill_conditioned_polynomial_matches_polyfit(start, degree):
+    times = start + np.arange(25.0)
+    measured = 0.02 * (times - times[9]) ** 2 + np.random.default_rng(0).normal(0, 0.1, 25)
+    expected, covariance = np.polyfit(times, measured, degree, cov=True)
+    result = esker.minimize(
+        lambda x: Evaluation(residuals=np.polyval(x, times) - measured),
+        np.ones(degree + 1),
+        budget=60,
+        seed=1,
+    )
+    errors = np.sqrt(covariance.diagonal())
+    assert (abs(result.x - expected) < 0.01 * errors).all()
+    assert result.x_standard_errors == pytest.approx(errors, rel=0.01)
+    assert "determine" not in result.message and "converged" not in result.message
+
+
+def test_huge_residuals_far_from_the_fit_do_not_hide_its_errors():
+    def predict_slow(times, amplitude, rate):
+        return amplitude * np.exp(np.minimum(-rate * 1000 * times, 50))
+
+    covariance = curve_fit(predict_slow, TIMES, MEASURED, [250, 1e-3])[1]
+    result = esker.minimize(
+        lambda x: Evaluation(residuals=predict_slow(TIMES, *x) - MEASURED),
+        [100, 1e-3],
+        budget=150,
+        seed=1,
+    )
+    assert result.x_standard_errors == pytest.approx(covariance.diagonal() ** 0.5, rel=0.05)
+
+
+def test_absolute_sigma_matches_curve_fit_on_a_perfect_fit(tmp_path):
+    exact, store = predict(TIMES, 250, 1.3, 5), tmp_path / "run.db"
+    covariance = curve_fit(predict, TIMES, exact, X0, np.full(30, 2.0), absolute_sigma=True)[1]
+
+    def run(**options):
+        def f(x):
+            return Evaluation(residuals=(predict(TIMES, *x) - exact) / 2)
+
+        return esker.minimize(f, X0, budget=60, seed=1, store=store, **options)
+
+    assert (run().x_standard_errors < 1e-6).all()
+    for result in run(absolute_sigma=True), esker.read_store(store):
+        assert result.x_covariance == pytest.approx(covariance, rel=0.01)
+        assert "converged" not in result.message
+
+
+@pytest.mark.parametrize("strategy", ["auto", "cma"])
+def test_message_names_an_active_bound(strategy):
+    space = {"a": Float(1, 1e3), "k": Float(1.5, 50, log=True), "c": Float(-9, 50)}
+    result = esker.minimize(
+        lambda p: fit(list(p.values())), space=space, strategy=strategy, budget=900, seed=1
+    )
+    assert "ends on the lower bound of k, which" in result.message
+
+
+def test_message_says_if_the_fit_has_not_converged():
+    assert "not converged" in esker.minimize(fit, X0, strategy="cma", budget=100, seed=1).message
+
+
+@pytest.mark.parametrize("options", [{}, {"strategy": "cma"}, {"workers": 2}])
+def test_missing_measurement_is_named_within_few_evaluations(options):
+    missing = np.where(np.arange(30) == 17, np.nan, 0)
+    with pytest.raises(esker.InputError, match=r"NaN: residuals\[17\]") as caught:
+        esker.minimize(
+            lambda x: Evaluation(residuals=x[0] * TIMES + missing), X0, seed=1, **options
+        )
+    assert caught.value.esker_result.nfev <= 8

@@ -1,17 +1,15 @@
 """Find the number or the JSON object at the end of a program's output."""
 
-import codecs
-import contextlib
 import json
 import os
 import re
 from typing import Any, BinaryIO
 
 from esker.errors import InputError
+from esker_runtime.text import UTF_16_ENCODINGS, decode_bytes
 
 MAX_OUTPUT_BYTE_COUNT = 2**22
 MAX_DECODE_ERROR_COUNT = 100  # each error takes time linear in the output's length
-UTF_16_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 # Terminal escapes (colours and modes, character sets, window titles), and control characters.
 NON_PRINTING = re.compile(
@@ -34,16 +32,6 @@ NUMBER_HEAD = re.compile(
     r"(?:(?<![-\w])[-\N{MINUS SIGN}]|[0-9]\.?(?:[edq][-+]?)?|(?<![\w.])\.)\Z", re.IGNORECASE
 )
 OBJECT_START = re.compile(r"^[^\S\n]*(?=\{)", re.MULTILINE)
-
-
-def decode_bytes(data: bytes) -> tuple[str, str]:
-    """Return the text, with any byte order mark, and the encoding that restores `data` from it."""
-    if encoding := UTF_16_ENCODINGS.get(data[:2]):
-        return data.decode(encoding), encoding
-    for encoding in ("utf-8", "windows-1252"):
-        with contextlib.suppress(UnicodeDecodeError):
-            return data.decode(encoding), encoding
-    return data.decode("latin-1"), "latin-1"
 
 
 def read_output_tail(file: BinaryIO, max_byte_count: int = MAX_OUTPUT_BYTE_COUNT) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from esker.errors import InputError, suggest_name
-from esker_runtime.execution.programs.parsing import decode_bytes
 from esker_runtime.execution.programs.placeholders import substitute_placeholders
+from esker_runtime.text import decode_bytes
 
 CODE_SUFFIXES = (
     ".py", ".sh", ".pl", ".rb", ".js", ".r", ".jl", ".m", ".lua", ".tcl", ".awk", ".jar",

@@ -183,13 +183,14 @@ class SqliteJournal(Observer):
         arrays: dict[str, Any] = session.history.create_reader()()
         np.savez(history := io.BytesIO(), **{f"a{name}": array for name, array in arrays.items()})
         limits = tracker.budget, session.sign * tracker.target, tracker.max_time
+        settings = {"limits": limits, "absolute_sigma": session.problem.has_absolute_sigma}
         with self._transaction():
             self.db.put_snapshot(data)
             self.db.put_blob("history", history.getvalue())
             self.db("DELETE FROM steps")
             self.db("DELETE FROM pending")
             self._insert_pending(session.get_pending_points().items())
-            self.db.put("snapshot", {"after": self.position.evaluation_count, "limits": limits})
+            self.db.put("snapshot", {"after": self.position.evaluation_count} | settings)
             self.db.put("result", to_json_value(fields))
             position = self._read_position()
         self.position, self.is_replayable, self.has_changes = position, True, False

@@ -86,7 +86,7 @@ def _read_fields(db: Database, variables: Variables) -> dict[str, Any]:
     ).fetchone()
     if variables.objectives:
         return fields | _summarize_stored_front(db, variables)
-    if "standard_error" in fields:  # under noise, the best value is not the recommendation
+    if "standard_error" in fields and fields["success"]:  # an estimate, not the best value
         return fields
     if is_corrected:
         fields["fun"], later_entries = math.nan, read_best_entries(db, variables, 1)

@@ -44,11 +44,11 @@ class Store(NamedTuple):
     notes: dict[str, Any]
 
 
-def open_stored_session(options: Options) -> Session:
+def open_stored_session(options: Options, template: Session | None = None) -> Session:
     """Return a new or resumed session that writes to `options.store`. Resuming writes nothing."""
     location, notes = options.store if isinstance(options.store, Store) else (options.store, {})
     is_borrowed = isinstance(location, WritableDatabase)
-    session = create_session(options) if is_borrowed else _create_valid_session(options, location)
+    session = template or _create_valid_session(options)
     problem = describe_problem(session, options, notes)
     db = location if is_borrowed else WritableDatabase(location, create=True)
     try:
@@ -82,7 +82,12 @@ def verify_objective(
     """Raise InputError if `evaluate` shows that `f` is not the objective of the stored run."""
     (journal,) = (each for each in session.observers if isinstance(each, SqliteJournal))
     seeds = itertools.count()  # so that a function of a seed is compared as a noisy one
-    journal.verify_function("objective", f, evaluate and (lambda x: evaluate(x, next(seeds))))
+
+    def evaluate_point(x: Any) -> Evaluation:
+        assert evaluate is not None
+        return evaluate(x, next(seeds))
+
+    journal.verify_function("objective", f, evaluate_point if evaluate else None)
     journal.save_fingerprints()
 
 
@@ -94,15 +99,15 @@ def open_shared_session(
 
     Without `notes`, the problem is read from the store. Limits that are not given are retained.
     """
-    if notes is not None:
-        _create_valid_session(Options(**arguments), path)
+    # The same session serves below, so that its warnings appear once.
+    template = None if notes is None else _create_valid_session(Options(**arguments, store=path))
     with closing(WritableDatabase(path, create=notes is not None)) as db, db.transaction():
         if notes is None:
             db.require_run()
             arguments = _read_arguments(db) | arguments
         if db.has_run():
             arguments |= {k: v for k, v in read_limits(db).items() if arguments.get(k) is None}
-        session = open_stored_session(Options(**arguments, store=Store(db, notes or {})))
+        session = open_stored_session(Options(**arguments, store=Store(db, notes or {})), template)
         try:
             yield session, db
         except BaseException:
@@ -111,9 +116,10 @@ def open_shared_session(
         session.close()
 
 
-def _create_valid_session(options: Options, path: Any) -> Session:
+def _create_valid_session(options: Options) -> Session:
     """Reject invalid options, and parts that are not serializable, before a file is created."""
-    session = create_session(options)
+    session, store = create_session(options), options.store
+    path = store.location if isinstance(store, Store) else store
     if isinstance(path, str | os.PathLike) and not Path(path).exists():
         encode_session(session)
     return session
@@ -148,6 +154,9 @@ def _resume_run(
     variables = Variables(problem, template.problem.space)
     session, is_exact = recover_session(db, variables, options, template)
     _set_constraint_names(session, stored)
+    was_absolute = session.problem.has_absolute_sigma  # it may change, since no search reads it
+    if options.absolute_sigma or not is_borrowed:
+        session.problem = attrs.evolve(session.problem, has_absolute_sigma=options.absolute_sigma)
     if options.initial is not None and stored.get("initial") != problem["initial"]:
         log.warning("%s", UNUSED_INITIAL_NOTE)
         session.add_note(UNUSED_INITIAL_NOTE)
@@ -156,6 +165,7 @@ def _resume_run(
     session.set_limits(options.budget, options.target, options.max_time)
     journal = SqliteJournal(session, db, variables, is_borrowed)
     journal.has_changes = old_limits != [getattr(tracker, name) for name in LIMITS]
+    journal.has_changes |= session.problem.has_absolute_sigma != was_absolute
     journal.is_replayable = is_exact and not journal.has_changes
     log.info('Resuming from "%s" after %d evaluations', db.name, tracker.evaluation_count)
     return session, journal
