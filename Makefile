@@ -8,7 +8,7 @@ demo: .venv/.has-esker
 	$(BIN)/esker run rosenbrock --dim 10 --seed 1
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 lint: .venv/.has-lint lint-win32 lint-darwin
 	$(BIN)/ruff check .

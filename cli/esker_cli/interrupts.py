@@ -35,5 +35,6 @@ def handle_interrupts() -> Iterator[None]:
                     "resource_tracker" in word for word in child.cmdline()
                 ):
                     kill_process_tree(child.pid)
-        for number, handler in zip(SIGNALS, previous_handlers, strict=True):
-            signal.signal(number, handler)
+        if not signal_times:  # otherwise a second Ctrl-C could still cut the summary short
+            for number, handler in zip(SIGNALS, previous_handlers, strict=True):
+                signal.signal(number, handler)

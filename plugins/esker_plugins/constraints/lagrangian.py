@@ -140,7 +140,9 @@ class AugmentedLagrangian:
         self.log_weights = self.log_weights + self.learning_rate * (
             target_log_weights - self.log_weights
         )
-        return self.multipliers, np.exp(np.minimum(np.maximum(self.log_weights, -600), 600))
+        log_weights: Vector = np.maximum(self.log_weights, -600)
+        log_weights = np.minimum(log_weights, 600)
+        return self.multipliers, np.exp(log_weights)
 
 
 def _rank_candidates(

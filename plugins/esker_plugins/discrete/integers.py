@@ -111,12 +111,10 @@ class Margin:
         grid_steps = grid.to_positions(integers + 1) - positions
         deviations = state.deviations[columns]
         max_deviations = np.minimum((self.upper - self.lower) / 3, 1e15)
-        self.min_deviations = np.minimum(
-            np.maximum(self.min_deviations, 1e-3), max_deviations / grid_steps
-        )
-        clamped = np.minimum(
-            np.maximum(deviations, self.min_deviations * grid_steps), max_deviations
-        )
+        floors: Vector = np.maximum(self.min_deviations, 1e-3)
+        self.min_deviations = np.minimum(floors, max_deviations / grid_steps)
+        clamped: Vector = np.maximum(deviations, self.min_deviations * grid_steps)
+        clamped = np.minimum(clamped, max_deviations)
         mean = state.mean.copy()
         in_bounds = reflect(mean[columns], self.lower, self.upper)
         mean[columns] = np.where(

@@ -45,8 +45,8 @@ def compute_uncrowded_improvements(candidates: Points, front: Points) -> Vector:
     if (is_dominated := improvements <= 0).any():
         front, dominated = front[(front < 0).all(axis=1)], candidates[is_dominated]
         if candidates.shape[1] == 2:
-            first = np.maximum(dominated[:, :1] - np.append(front[:, 0], 0), 0)
-            second = np.maximum(dominated[:, 1:] - np.append(0, front[:, 1]), 0)
+            first = (dominated[:, :1] - np.append(front[:, 0], 0)).clip(min=0)
+            second = (dominated[:, 1:] - np.append(0, front[:, 1])).clip(min=0)
             improvements[is_dominated] = -np.hypot(first, second).min(axis=1)
         else:
             improvements[is_dominated] = compute_margins(dominated, front).clip(max=0)

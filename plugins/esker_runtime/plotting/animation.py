@@ -135,7 +135,8 @@ def _compute_view(snapshots: list[Snapshot], bounds: Points) -> Points:
     )
     lower, upper = points.min(axis=0), points.max(axis=0)
     margin = np.where(upper > lower, 0.15 * (upper - lower), 1)
-    return np.array([np.maximum(lower - margin, bounds[0]), np.minimum(upper + margin, bounds[1])])
+    lower, upper = (lower - margin).clip(min=bounds[0]), (upper + margin).clip(max=bounds[1])
+    return np.array([lower, upper])
 
 
 def _evaluate_point(objective: Callable[[Any], Any], point: tuple[float, float]) -> float:

@@ -189,7 +189,7 @@ def _build_arrays(
     if vectors:
         counts, mean, deviations = map(np.array, zip(*vectors, strict=True))
         is_log = np.array(list(variables.values()))
-        mean[:, is_log] = np.exp(np.minimum(mean[:, is_log], 700))
+        mean[:, is_log] = np.exp(mean[:, is_log].clip(max=700))
         arrays |= {"names": np.array(list(variables)), "is_log": is_log}
         arrays |= {"mean_at": counts, "mean": mean, "deviations": deviations}
     with np.errstate(all="ignore"):  # a run may have diverged

@@ -18,6 +18,11 @@ def evaluate_sphere(x: Points) -> Any:
     return ((x - OPTIMUM) ** 2).sum(axis=-1)
 
 
+def evaluate_failing_sphere(x: Points) -> Any:
+    is_failure: Any = np.sin(1e4 * x.sum(axis=1)) > 0.8
+    return np.where(is_failure, np.nan, evaluate_sphere(x))
+
+
 class Problem(NamedTuple):
     description: str
     options: dict[str, Any]  # of `Optimizer`
@@ -48,7 +53,7 @@ def create_problems() -> list[Problem]:
         Problem(
             "the sphere with failed evaluations",
             bounded,
-            lambda x: np.where(np.sin(1e4 * x.sum(axis=1)) > 0.8, np.nan, evaluate_sphere(x)),
+            evaluate_failing_sphere,
             applies_to_layers=True,
         ),
         Problem("the sphere with open bounds", bounded | {"bounds": open_bounds}),
