@@ -1,6 +1,7 @@
 """Match the rows of a results file to the points that a store has issued."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -88,6 +89,7 @@ def read_results(
     changes = Changes(warnings=_describe_skipped_rows(parser))
     if permissions.accepts_actual_points:
         changes.warnings += _check_variable_columns(source, parser)
+    changes.warnings += _describe_renamed_columns(source, parser)
     for point_id, row in issued_rows:
         _add_issued_row(
             changes, parser, row, point_id, points[point_id], recorded.get(point_id), permissions
@@ -114,6 +116,20 @@ def _describe_skipped_rows(parser: RowParser) -> list[str]:
     names = [c for c in get_result_columns(parser.layout).values() if any(r.cells[c] for r in rows)]
     outputs = f" Their {', '.join(names)} is not recorded either." if names else ""
     return [f"Skipped the rows without a value: {location}{suffix}.{outputs}"]
+
+
+def _describe_renamed_columns(source: str, parser: RowParser) -> list[str]:
+    """A header such as "temperature (C)" is not read, so its settings would go unnoticed."""
+    cells = parser.table.rows[0].cells if parser.table.rows else {}
+    return [
+        f'The column "{heading}" of {source} is not read. Name it "{column}" to have its settings '
+        "compared with those that were asked."
+        for column in parser.layout.variable_columns.values()
+        if column not in cells
+        for heading in parser.table.header
+        if re.match(rf"{re.escape(column)}(?![^\W_])", heading.strip(), re.IGNORECASE)
+        and heading not in cells
+    ]
 
 
 def _check_variable_columns(source: str, parser: RowParser) -> list[str]:

@@ -51,7 +51,7 @@ def list_axis_points(
     elif axis < k + integer_count:
         column = domain.integer_columns[axis - k]
         unit_step = compute_integer_scales(domain, frame.center, 0.0)[axis - k]
-        distance = max(length * frame.transform[axis, axis] * domain.sigma0[column], unit_step)
+        distance = max(abs(length) * frame.transform[axis, axis] * domain.sigma0[column], unit_step)
         points[:, column] += np.sign(lengths) * distance
     else:
         starts = np.cumsum([k + integer_count, *domain.category_counts])
@@ -59,7 +59,7 @@ def list_axis_points(
         points[:, len(domain.sigma0) + category] = axis - starts[category]
     valid = domain.project_points(points)
     # A direction that a bound cuts short comes last.
-    reach = np.minimum(abs(frame.encode_points(domain, valid)[:, axis]), 0.7 * length)
+    reach = np.minimum(abs(frame.encode_points(domain, valid)[:, axis]), 0.7 * abs(length))
     return list(valid[np.argsort(-reach, kind="stable")])
 
 

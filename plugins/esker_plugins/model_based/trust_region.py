@@ -160,8 +160,9 @@ class TrustRegionSearch:
             step, self.lead_key, self.lead_step = self.lead_step, None, None
         axis, length = self.pending_design.pop(key, (0, 0.0))
         if not np.isfinite(outputs).all():
-            if length > 0.1:
-                self.design.append((axis, 0.7 * length))
+            if abs(length) > 0.1:  # around a failed center, only the other side may be defined
+                factor = -0.7 if self.center_outputs is None else 0.7
+                self.design.append((axis, factor * length))
             if step:
                 self.failure_count += 1
                 self.radius *= 0.7 if self.failure_count > 1 else 1

@@ -30,7 +30,6 @@ lazy from esker_runtime.execution.progress import ProgressBar
 lazy from esker_runtime.storage.store.resume import verify_objective
 
 MAX_TIMEOUT_SECONDS = 1e9
-MAX_MISSING_RESIDUAL_COUNT = 5  # evaluations
 
 log = logging.getLogger("esker")
 
@@ -220,16 +219,17 @@ def _run_until_stop(
             unfinished.clear()
         else:
             evaluate(ask(), session.pending.asked_ids, deadline)
-        if session.first_error_count >= MAX_MISSING_RESIDUAL_COUNT:
+        if session.first_error_count == tracker.evaluation_count:
             _reject_missing_residuals(session)
         if report_generation:
             report_generation()
 
 
 def _reject_missing_residuals(session: Session) -> None:
-    """If the same residuals are NaN at every point, the cause is the data and not the point."""
+    """If the same residuals are missing at every point, the cause is the data and not the point."""
     tracker, (_, error) = session.tracker, session.first_error or (0, "")
-    if error.startswith(MISSING_RESIDUALS_PREFIX) and tracker.best_point is None:
+    has_probed = tracker.evaluation_count > 2 * session.state.n + 2  # each variable, both ways
+    if error.startswith(MISSING_RESIDUALS_PREFIX) and has_probed and tracker.best_point is None:
         raise InputError(
             f"The run was stopped after {tracker.evaluation_count} evaluations, which all failed. "
             f"{error} Omit the measurements that are missing, or choose an x0 at which the model "

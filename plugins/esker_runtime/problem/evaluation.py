@@ -11,7 +11,7 @@ from esker.core.types import Vector
 from esker.errors import InputError
 from esker_runtime.problem.objectives import Objectives
 
-MISSING_RESIDUALS_PREFIX = "Only some residuals are NaN:"
+MISSING_RESIDUALS_PREFIX = "Only some residuals are not finite:"
 _FLOAT = np.dtype(float)
 _FLOAT_TYPES = frozenset((float, np.float64))
 _NO_VALUES = np.empty(0, dtype=object)
@@ -88,9 +88,8 @@ def as_evaluation(result: Any) -> Evaluation:
         value, residuals = _read_objective_values(result.value), None
     else:
         value, residuals = _read_residuals(result.value, result.residuals)
-        if math.isnan(value) and 0 < len(rows := np.flatnonzero(np.isnan(residuals))) < len(
-            residuals
-        ):
+        rows = () if math.isfinite(value) else np.flatnonzero(~np.isfinite(residuals)).tolist()
+        if 0 < len(rows) < len(residuals):
             listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
             error = error or f"{MISSING_RESIDUALS_PREFIX} residuals[{listed}]."
     return type(result)(value, inequalities, info, equalities, error, residuals)

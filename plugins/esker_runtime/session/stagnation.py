@@ -6,7 +6,7 @@ from esker.search.tracker import RunTracker
 from esker_runtime.session.initial_rows import split_archive
 
 DIGIT_COUNT = 5  # to which two values agree if they count as the same minimum
-DEPARTURE_FRACTION = 0.01  # of the values' initial range: farther away, the search has left it
+DEPARTURE_FRACTION = 0.01  # at a larger relative gap, the search has left the minimum
 MIN_STAGNATION_COUNT = 10  # evaluations per variable
 
 
@@ -18,9 +18,9 @@ def describe_stagnation(tracker: RunTracker) -> str | None:
     rows = split_archive(tracker.archive)[1] if tracker.archive else None
     if rows and len(rows := rows[np.array(rows.ids) >= 0]) == count and tracker.best_id >= 0:
         gaps = abs(rows.values / 2 - tracker.best_value / 2) * 2
-        scale = np.median(gaps[gaps < np.inf][: 2 * n + 1])
-        tolerance = 10.0**-DIGIT_COUNT * min(abs(tracker.best_value), scale) + 1e-15 * scale
-        is_minimum = gaps <= tolerance
+        initial_gap = np.median(gaps[gaps < np.inf][: 2 * n + 1])
+        scale = min(abs(tracker.best_value), initial_gap)  # an offset in f is no precision
+        is_minimum = gaps <= 10.0**-DIGIT_COUNT * scale
         if rows.constraints is not None:
             is_minimum &= tracker.ordering.compute_violation(rows.constraints) == 0
         arrivals = np.flatnonzero(is_minimum)

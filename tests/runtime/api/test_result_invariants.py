@@ -182,3 +182,17 @@ def test_message_says_when_more_evaluations_did_not_help():
     assert "did not improve it" in message and "larger budget" not in message
     assert "reached that minimum" in message and " times." in message
     assert "larger budget" in run(lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (x[0] - 1.2) ** 2, 20)
+
+
+def test_huge_first_values_do_not_hide_later_improvements():
+    times = np.arange(30.0)
+
+    def objective(x):
+        return np.sum((x[0] * np.exp(x[1] * times) - 2 * np.exp(0.1 * times)) ** 2)
+
+    optimizer, values = esker.Optimizer([1, 1], budget=100, seed=1), []
+    while not optimizer.done:
+        values += (batch := [objective(x) for x in optimizer.ask()])
+        optimizer.tell(optimizer.asked, batch)
+    assert min(values[:50]) > 1.001 * min(values)
+    assert "did not improve" not in optimizer.result.message

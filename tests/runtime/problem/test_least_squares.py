@@ -174,8 +174,18 @@ def test_message_says_if_the_fit_has_not_converged():
 @pytest.mark.parametrize("options", [{}, {"strategy": "cma"}, {"workers": 2}])
 def test_missing_measurement_is_named_within_few_evaluations(options):
     missing = np.where(np.arange(30) == 17, np.nan, 0)
-    with pytest.raises(esker.InputError, match=r"NaN: residuals\[17\]") as caught:
+    with pytest.raises(esker.InputError, match=r"not finite: residuals\[17\]") as caught:
         esker.minimize(
             lambda x: Evaluation(residuals=x[0] * TIMES + missing), X0, seed=1, **options
         )
-    assert caught.value.esker_result.nfev <= 8
+    assert caught.value.esker_result.nfev <= 14
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_residual_that_is_undefined_only_near_x0_does_not_end_the_run(sign):
+    def f(x):
+        with np.errstate(invalid="ignore"):
+            root = np.sqrt(TIMES + sign * x[3])
+        return Evaluation(residuals=np.append(root - np.sqrt(TIMES + 1), x[:3] - 1))
+
+    assert esker.minimize(f, [0, 0, 0, -sign * 0.01], budget=150, seed=1).fun < 1e-12

@@ -317,3 +317,58 @@ def test_changed_scale_is_rejected_when_run_converges_within_few_evaluations():
     assert minimize(lambda x: np.sum((x - 1) ** 2), budget=40, **options).fun < 1e-20
     with pytest.raises(InputError, match="another problem"):
         minimize(lambda x: 2 * np.sum((x - 1) ** 2), budget=60, **options)
+
+
+def test_price_in_a_data_file_is_checked_for_each_option():
+    def objective(p):
+        return float(Path("prices.txt").read_text().split()[p["material"]]) + 0.1 * p["size"]
+
+    Path("prices.txt").write_text("5 7 9")
+    space = {"material": esker.Choice([0, 1, 2]), "size": esker.Int(1, 3)}
+    options = {"space": space, "x0": None, "strategy": "auto", "budget": 50}
+    for _ in range(2):
+        assert minimize(objective, **OPTIONS | options).stop == "exhausted"
+    Path("prices.txt").write_text("5 1 9")
+    assert_rejected(objective, **options)
+
+
+@pytest.mark.parametrize("old_price", [7.0, math.nan])
+@pytest.mark.parametrize("level", [2, 4])
+def test_changed_or_repaired_level_of_an_integer_is_rejected(level, old_price):
+    def make_objective(price):
+        return lambda p: price if p["n"] == level else 5.0 + p["n"]
+
+    options = {"space": {"n": esker.Int(0, 5)}, "x0": None, "strategy": "auto", "budget": 50}
+    minimize(make_objective(old_price), **OPTIONS | options)
+    assert_rejected(make_objective(1.0), **options)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda r, g: esker.Evaluation(residuals=r, equalities=g),
+        lambda r, g: esker.Evaluation(residuals=-r, constraints=g),
+        lambda r, g: esker.Evaluation(residuals=r[::-1], constraints=g),
+        lambda r, g: esker.Evaluation(residuals=[*r, 0], constraints=g),
+    ],
+)
+def test_same_numbers_in_other_roles_are_rejected(edit):
+    minimize(lambda x: esker.Evaluation(residuals=x - 1, constraints=x[:1]), budget=12, **OPTIONS)
+    assert_rejected(lambda x: edit(x - 1, x[:1]))
+
+
+def test_corrected_value_is_not_compared():
+    with Optimizer(**OPTIONS) as optimizer:
+        optimizer.tell(points := optimizer.ask(), list(map(ShiftedSphere(1), points)))
+        optimizer.correct(0, -1.0)
+    assert minimize(ShiftedSphere(1), budget=20, **OPTIONS).fun == -1
+
+
+def test_store_resumes_with_a_builtin_part_whose_name_a_plugin_has_taken(scratch_registry):
+    def run(mean, budget):
+        options = OPTIONS | {"strategy": esker.compose("cma", mean=mean), "budget": budget}
+        return minimize(ShiftedSphere(1), **options)
+
+    run("smoothing", 12)
+    esker.register("smoothing", esker.compose("one-plus-one").mean.__class__)
+    assert run("esker.smoothing", 24).nfev == 24

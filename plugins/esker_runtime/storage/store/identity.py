@@ -93,7 +93,7 @@ def _make_mismatch_error(name: str, key: str, stored: Any, given: Any) -> InputE
     return InputError(
         f'The store "{name}" holds a run of another problem: its {key} is {stored!r:.300}, '
         f"and not {given!r:.300}. Pass the stored value to resume, or another store path "
-        "for a new run. Only budget, target, max_time and workers may change."
+        "for a new run. Only budget, target, max_time, absolute_sigma and workers may change."
     )
 
 

@@ -11,7 +11,11 @@ from esker.core.types import Points, Vector
 from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.problem.table import has_failed
 from esker_runtime.storage.store.entries import Entry
-from esker_runtime.storage.store.references import StoredReference, select_covering_entries
+from esker_runtime.storage.store.references import (
+    StoredReference,
+    select_covering_entries,
+    select_failed_levels,
+)
 
 RELATIVE_TOLERANCE = 1e-9
 SINGLE_PRECISION_TOLERANCE = 1e-6  # relative to an output, if that is less than its range
@@ -51,18 +55,22 @@ class Comparison:
     def find_mismatch(self, has_code_changed: bool) -> Mismatch | None:
         """Evaluate the best point, and others if that is inconclusive or the code has changed."""
         anchor, reference = self.anchor, self.reference
-        if self._get_outputs(self.first).shape != self.rounding.shape or has_failed(self.first):
+        if not self._is_comparable(self.first):
             return Mismatch(anchor.x, anchor.evaluation, self.first)
-        others = select_covering_entries(reference) if has_code_changed else []
+        for entry in select_failed_levels(reference) if has_code_changed else ():
+            if self.has_value and not has_failed(current := self.evaluate(entry.x)):
+                return Mismatch(entry.x, entry.evaluation, current)
+        covering = select_covering_entries(reference, has_code_changed)
+        others = covering if has_code_changed else []
         if reference.is_noisy:
             is_confirmed = not has_code_changed and self._is_typical_replicate()
             return None if is_confirmed else self._compare_under_noise(others)
-        probes = others or self._select_scale_probes()
+        probes = covering or self._select_scale_probes()
         results = itertools.chain([self.first], map(self._evaluate_entry, probes))
         for entry, current in zip([anchor, *probes], results, strict=True):
             if self._is_close(current, entry.evaluation, self.rounding):
                 continue
-            if has_failed(current) or self._is_reproducible(entry, current):
+            if not self._is_comparable(current) or self._is_reproducible(entry, current):
                 return Mismatch(entry.x, entry.evaluation, current)
             return self._compare_under_noise(others)
         return None
@@ -70,7 +78,7 @@ class Comparison:
     def _evaluate_entry(self, entry: Entry) -> Evaluation:
         """A failure may be transient, especially if the run has had others."""
         self.checked_numbers.add(entry.number)
-        for _ in range(NOISE_SAMPLE_COUNT if self.reference.has_failures else 2):
+        for _ in range(NOISE_SAMPLE_COUNT if self.reference.failures else 2):
             if not has_failed(evaluation := self.evaluate(entry.x)):
                 break
         return evaluation
@@ -80,9 +88,29 @@ class Comparison:
 
     def _get_outputs(self, evaluation: Evaluation) -> Vector:
         value = np.ravel(evaluation.value).tolist() if self.has_value else []
+        if self.has_value and (residuals := evaluation.residuals) is not None:
+            # One fixed projection stands for all residuals. The norm keeps it from cancelling.
+            direction = np.cos(np.arange(len(residuals)) ** 2) / len(residuals) ** 0.5
+            value.append(residuals @ direction + 2 * abs(value[0]) ** 0.5)
         constraints = evaluation.constraints[: self.counts[0]]
         outputs = np.array([*value, *constraints, *evaluation.equalities[: self.counts[1]]], float)
         return outputs.clip(-1e150, 1e150)  # so that squares stay finite
+
+    def _is_comparable(self, evaluation: Evaluation) -> bool:
+        """Return whether it is a success with as many outputs of each kind as the stored ones."""
+
+        def count_outputs(each: Evaluation) -> tuple[int, ...]:
+            residual_count = np.size(each.residuals) if self.has_value else 0
+            inequalities = each.constraints[: self.counts[0]]
+            return (
+                len(inequalities),
+                len(each.equalities[: self.counts[1]]),
+                int(residual_count),
+                len(self._get_outputs(each)),
+            )
+
+        is_equal = count_outputs(evaluation) == count_outputs(self.anchor.evaluation)
+        return is_equal and not has_failed(evaluation)
 
     def _stack_outputs(self, entries: list[Entry]) -> Points:
         return np.array([self._get_outputs(entry.evaluation) for entry in entries])
@@ -97,7 +125,9 @@ class Comparison:
 
     def _is_reproducible(self, entry: Entry, current: Evaluation) -> bool:
         """Counts and rounded measurements often tie despite noise, so they need more repeats."""
-        is_discrete = any(current.value == e.evaluation.value for e in self.reference.candidates)
+        outputs, stored = self._get_outputs(current), self._stack_outputs(self.reference.candidates)
+        is_different = outputs != self._get_outputs(entry.evaluation)
+        is_discrete = (stored == outputs).any(axis=0)[is_different].all()
         repeats = self._iterate_repeats(entry, NOISE_SAMPLE_COUNT if is_discrete else 1)
         return all(self._is_close(each, current, self.rounding) for each in repeats)
 
@@ -124,10 +154,11 @@ class Comparison:
         """
         entries = [*self.reference.candidates[-NOISE_SAMPLE_COUNT:], *others]
         pairs = [(entry, self._evaluate_entry(entry)) for entry in entries]
-        for entry, current in pairs:
-            if has_failed(current) or self._get_outputs(current).shape != self.rounding.shape:
-                return Mismatch(entry.x, entry.evaluation, current)
-        stored = self._stack_outputs(entries)
+        invalid = [pair for pair in pairs if not self._is_comparable(pair[1])]
+        if len(invalid) > (len(pairs) // 4 if self.reference.failures else 0):
+            return Mismatch(invalid[0][0].x, invalid[0][0].evaluation, invalid[0][1])
+        pairs = [pair for pair in pairs if self._is_comparable(pair[1])]
+        stored = self._stack_outputs([entry for entry, _ in pairs])
         differences = np.array([self._get_outputs(current) for _, current in pairs]) - stored
         tolerances = self._compute_tolerances(abs(stored).max(axis=0), self.rounding)
         ratios = abs(differences) / (abs(differences).mean(axis=0) + 1e-300)
@@ -140,7 +171,9 @@ class Comparison:
             return None
         # An edit may affect one option only, which the mean difference hides.
         repeats = [current, *self._iterate_repeats(entry, NOISE_SAMPLE_COUNT)]
-        samples = np.array([self._get_outputs(each) for each in repeats if not has_failed(each)])
+        samples = np.array(
+            [self._get_outputs(each) for each in filter(self._is_comparable, repeats)]
+        )
         margins = compute_margins(samples) + tolerances if len(samples) > 1 else tolerances
         is_consistent = (abs(samples.mean(axis=0) - stored[row]) <= margins).all()
         return None if is_consistent else Mismatch(entry.x, entry.evaluation, current)

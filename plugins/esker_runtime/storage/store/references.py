@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from esker.core.types import Points, Rows
+from esker_runtime.problem.space import Choice, Int
 from esker_runtime.storage.store.database import Database
 from esker_runtime.storage.store.entries import Entry, read_best_entries, read_entries
 from esker_runtime.storage.store.variables import Variables
 
-SUCCESSFUL = "id IS NOT NULL AND violation IS NOT NULL"  # injected values are the user's
 EARLIEST_COUNT = 15
 MAX_CANDIDATE_COUNT, MAX_ELEMENT_COUNT = 1000, 2**20  # at each end of the run
 MIN_COVERING_COUNT = 3
-MAX_LEVEL_COUNT = 12  # an integer or stepped variable with so few values may index a table
+MAX_LEVEL_COUNT = 20  # an integer or stepped variable with so few values may index a table
+MAX_ROUTINE_COUNT = 8  # the options that are checked at each resume, since a file may price them
 
 
 class StoredReference(NamedTuple):
@@ -22,7 +24,7 @@ class StoredReference(NamedTuple):
     candidates: list[Entry]  # the first and the latest successful evaluations, oldest first
     replicates: list[Entry]  # of the candidate that was repeated most, or else the latest
     is_noisy: bool
-    has_failures: bool
+    failures: list[Entry]
 
     @property
     def earliest(self) -> list[Entry]:
@@ -31,50 +33,81 @@ class StoredReference(NamedTuple):
 
 def read_reference(db: Database, variables: Variables) -> StoredReference | None:
     """Return None if no evaluation has succeeded."""
-    if not (best := read_best_entries(db, variables, 1, SUCCESSFUL)):
+    evaluated = "id IS NOT NULL"  # injected and corrected values are the user's own
+    if db.is_current_format():
+        evaluated += " AND number NOT IN (SELECT number FROM corrections)"
+    successful = f"{evaluated} AND violation IS NOT NULL"
+    if not (best := read_best_entries(db, variables, 1, successful)):
         return None
     count = min(MAX_CANDIDATE_COUNT, max(EARLIEST_COUNT, MAX_ELEMENT_COUNT // len(variables.names)))
     ends = " OR ".join(
-        f"number IN (SELECT number FROM evaluations WHERE {SUCCESSFUL} ORDER BY number {order} "
+        f"number IN (SELECT number FROM evaluations WHERE {successful} ORDER BY number {order} "
         f"LIMIT {count})"
         for order in ("ASC", "DESC")
     )
-    candidates = list(read_entries(db, variables, f"{ends} ORDER BY number"))
+    candidates = [
+        entry  # an objective may return residuals at some points only
+        for entry in read_entries(db, variables, f"{ends} ORDER BY number")
+        if (entry.evaluation.residuals is None) == (best[0].evaluation.residuals is None)
+    ] or best
     groups = defaultdict[bytes | str, list[Entry]](list)
     for entry in reversed(candidates):
         groups[variables.encode(entry.x)].append(entry)
     replicates = max(groups.values(), key=len)
-    has_failures = db.query_scalar("SELECT 1 FROM evaluations WHERE violation ISNULL")
+    failures = list(read_entries(db, variables, f"{evaluated} AND violation ISNULL LIMIT {count}"))
     is_noisy = "standard_error" in db.get("result") and any(
         entry.evaluation.value != group[0].evaluation.value
         for group in groups.values()
         for entry in group
     )
-    return StoredReference(variables, best[0], candidates, replicates, is_noisy, bool(has_failures))
+    return StoredReference(variables, best[0], candidates, replicates, is_noisy, failures)
 
 
-def select_covering_entries(reference: StoredReference) -> list[Entry]:
-    """Return few points that have every stored option, and differ from the best in each variable.
+def select_covering_entries(reference: StoredReference, has_code_changed: bool) -> list[Entry]:
+    """Return few points that have the options which the best point lacks.
 
-    Among those that add equally much, the farthest from the selected ones is taken.
+    After a change of the code, they also have each level of a small integer, and differ from the
+    best point in each variable. Among those that add equally much, the farthest is taken.
     """
-    variables, entries = reference.variables, [reference.incumbent, *reference.candidates]
-    choices = [variables.choices.get(name) for name in variables.names]
-    rows = [variables.to_cells(entry.x) for entry in entries]
-    if any(choices):
-        rows = [[c.index(v) if c else v for c, v in zip(choices, row, strict=True)] for row in rows]
-    points = np.array(rows, dtype=float)
-    blocks = [points != points[0]]
-    for choice, column in zip(choices, points.T, strict=True) if variables.space else ():
-        levels = np.unique(column)
-        if choice or len(levels) <= min(MAX_LEVEL_COUNT, len(column) // 2):
-            blocks.append(column[:, None] == levels[levels != column[0]])
-    is_uncovered = np.hstack(blocks)
+    entries = [reference.incumbent, *reference.candidates]
+    points, has_level = _tabulate_levels(reference.variables, entries, has_code_changed)
+    is_uncovered = has_level[:, ~has_level[0]]
+    if has_code_changed:
+        is_uncovered = np.hstack((is_uncovered, points != points[0]))
+    min_count = MIN_COVERING_COUNT if has_code_changed else 0
     points /= np.ptp(points / 2, axis=0) + 1e-300
     distances, selected = abs(points - points[0]).sum(axis=1), list[Entry]()
-    while distances.any() and (is_uncovered.any() or len(selected) < MIN_COVERING_COUNT):
+    while distances.any() and (is_uncovered.any() or len(selected) < min_count):
         row = np.lexsort((distances, is_uncovered.sum(axis=1))).item(-1)
         selected.append(entries[row])
         is_uncovered &= ~is_uncovered[row]
         distances = np.minimum(distances, abs(points - points[row]).sum(axis=1))
-    return selected
+    return selected if has_code_changed else selected[:MAX_ROUTINE_COUNT]
+
+
+def select_failed_levels(reference: StoredReference) -> list[Entry]:
+    """Return a failed point for each option or level that has never had a value."""
+    failures = reference.failures
+    entries = [*failures, reference.incumbent, *reference.candidates]
+    _, has_level = _tabulate_levels(reference.variables, entries, include_integers=True)
+    is_failing = ~has_level[len(failures) :].any(axis=0)
+    return [failures[row] for row in np.unique(has_level[:, is_failing].argmax(axis=0)).tolist()]
+
+
+def _tabulate_levels(
+    variables: Variables, entries: list[Entry], include_integers: bool
+) -> tuple[Points, Rows]:
+    """Return the points as numbers, and a mask with a column for each option or level."""
+    rows, kinds = [variables.to_cells(entry.x) for entry in entries], variables.kinds.values()
+    if variables.choices:
+        rows = [
+            [k.index(v) if isinstance(k, Choice) else v for k, v in zip(kinds, row, strict=True)]
+            for row in rows
+        ]
+    points, blocks = np.array(rows, dtype=float), [np.zeros((len(rows), 0), bool)]
+    for kind, column in zip(kinds, points.T, strict=False):
+        levels, is_integer = np.unique(column), isinstance(kind, Int) or getattr(kind, "step", 0)
+        is_table_index = include_integers and is_integer and len(levels) <= MAX_LEVEL_COUNT
+        if isinstance(kind, Choice) or is_table_index:
+            blocks.append(column[:, None] == levels)
+    return points, np.hstack(blocks)

@@ -8,7 +8,7 @@ from typing import Any
 
 from esker.composition.composition import Composition
 from esker.composition.parts import format_part, resolve_part, resolve_part_list
-from esker.composition.registry import BUILTIN_PACKAGE, registry
+from esker.composition.registry import BUILTIN_PACKAGE, BUILTIN_PREFIX, registry
 from esker.composition.slots import PRESET
 from esker.errors import CompositionError
 from esker_runtime.storage.store.variables import to_json_value
@@ -52,7 +52,9 @@ def matches_description(
 
 
 def _matches_slot(strategy: Composition, slot: str, stored: Any) -> bool:
-    if stored == (given := _describe_slot(strategy, slot)):
+    given = _describe_slot(strategy, slot)
+    # A plugin may have taken a built-in name since the run began.
+    if stored in (given, json.loads(json.dumps(given).replace(f'"{BUILTIN_PREFIX}', '"'))):
         return True
     # A part that was registered later may now be the closest name for the same parts.
     if registry.slots[slot].allows_multiple:

@@ -78,4 +78,6 @@ class FunctionVerifier:
         for name in ("constraints", "equalities", "error"):
             if field := getattr(evaluation, name):
                 fields[name] = field
+        if self.role == "objective" and evaluation.residuals is not None:
+            fields["residuals"] = evaluation.residuals.tolist()
         return ", ".join(f"{name} {field!r:.300}" for name, field in fields.items())
