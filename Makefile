@@ -13,7 +13,7 @@ test: .venv/.has-test
 lint: .venv/.has-lint lint-win32 lint-darwin
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform linux --num-workers auto
 	$(BIN)/lint-imports
 
 # The libraries' stubs take minutes. So only the modules that branch on the platform are checked in

@@ -106,7 +106,10 @@ def _tabulate_levels(
         ]
     points, blocks = np.array(rows, dtype=float), [np.zeros((len(rows), 0), bool)]
     for kind, column in zip(kinds, points.T, strict=False):
-        levels, is_integer = np.unique(column), isinstance(kind, Int) or getattr(kind, "step", 0)
+        levels, is_integer = (
+            np.unique(column),
+            isinstance(kind, Int) or bool(getattr(kind, "step", None)),
+        )
         is_table_index = include_integers and is_integer and len(levels) <= MAX_LEVEL_COUNT
         if isinstance(kind, Choice) or is_table_index:
             blocks.append(column[:, None] == levels)
