@@ -14,7 +14,7 @@ import esker
 RECORDED_PATH = Path(__file__).with_name("traces.json")
 PRESETS = """cma csa-es one-plus-one diagonal-cem cem classic-cem mu-lambda-es mini-cma sep-cma
     dd-cma ma-es lm-ma-es one-plus-one-cma xnes snes icem mppi lra-cma ipop-cma bipop-cma lq-cma
-    auto"""
+    auto openai-es pgpe cmsa-es cr-fm-nes mo-cma como-cma"""
 PARTS = {
     "sampler": "mirrored orthogonal sobol",
     "selector": "equal quantile plus",
@@ -65,10 +65,20 @@ def make_problems():
     }
 
 
+def add_objective(objective):
+    """Add the squared distance from a point that is not the first objective's minimum."""
+    return lambda x: [
+        objective(x),
+        sum((value + 1) ** 2 for value in (x.values() if isinstance(x, dict) else x)),
+    ]
+
+
 def record_points(strategy_name, problem_name, budget):
     preset, changes = STRATEGIES[strategy_name]
     objective, options = make_problems()[problem_name]
     strategy = esker.compose(preset, **changes)
+    if strategy.provides("needs_objectives"):
+        objective, options = add_objective(objective), options | {"objectives": 2}
     optimizer, rows = esker.Optimizer(**options, strategy=strategy, budget=budget, seed=1), []
     while not optimizer.done:
         points = optimizer.ask()
