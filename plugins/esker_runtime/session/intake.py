@@ -39,7 +39,7 @@ def is_layout_refuted(
 ) -> bool:
     """Return whether the run's first success has more constraints than its failures had."""
     tracker, layout = run.tracker, run.tracker.ordering.layout
-    if tracker.best_point is not None or not layout.size:
+    if tracker.best_point is not None or not (layout.size and len(points)):
         return False
     results = _complete_results(problem, points, results, has_constraints)
     return any(len(get_row(each)) > layout.size for each in results if not has_failed(each))

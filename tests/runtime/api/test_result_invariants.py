@@ -196,3 +196,10 @@ def test_huge_first_values_do_not_hide_later_improvements():
         optimizer.tell(optimizer.asked, batch)
     assert min(values[:50]) > 1.001 * min(values)
     assert "did not improve" not in optimizer.result.message
+
+
+def test_empty_tell_before_the_first_success_changes_nothing():
+    optimizer = esker.Optimizer(space={"a": esker.Float(0, 1)}, constraints=lambda p: -p["a"])
+    optimizer.tell(optimizer.ask(1), [math.nan])
+    optimizer.tell([], [])
+    assert optimizer.result.nfev == 1
