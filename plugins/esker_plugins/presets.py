@@ -3,53 +3,53 @@
 from copy import replace
 
 from esker import Composition
-from esker_plugins.boundaries.folding import Clip
-from esker_plugins.boundaries.transform import SmoothTransform
-from esker_plugins.constraints.lagrangian import AugmentedLagrangian
-from esker_plugins.constraints.linear import LinearProjection
-from esker_plugins.covariances.diagonal_decoding import DiagonalDecoding
-from esker_plugins.covariances.matrix_adaptation import LimitedMemory, MatrixAdaptation
-from esker_plugins.covariances.natural import SnesScaleUpdate, XnesCovarianceUpdate
-from esker_plugins.covariances.none import NoCovariance
-from esker_plugins.covariances.rank_update import CmaCovarianceUpdate
-from esker_plugins.covariances.refit import CemCovarianceUpdate
-from esker_plugins.covariances.success import SuccessCholesky
-from esker_plugins.discrete.categories import EliteFrequencies, NaturalCategories
-from esker_plugins.discrete.integers import Margin
-from esker_plugins.guards.annealing import Anneal
-from esker_plugins.guards.deviation_cap import StandardDeviationCap
-from esker_plugins.guards.float_range import FloatRange
-from esker_plugins.guards.mean_clamp import MeanClamp
-from esker_plugins.guards.planning import ReusePlans, ShrinkingPopulation
-from esker_plugins.guards.plateau import WidenOnPlateau
-from esker_plugins.means.recombination import BestPoint, Recombination
+from esker_plugins.evolution.boundaries.folding import Clip
+from esker_plugins.evolution.boundaries.transform import SmoothTransform
+from esker_plugins.evolution.constraints.lagrangian import AugmentedLagrangian
+from esker_plugins.evolution.covariances.diagonal_decoding import DiagonalDecoding
+from esker_plugins.evolution.covariances.matrix_adaptation import LimitedMemory, MatrixAdaptation
+from esker_plugins.evolution.covariances.natural import SnesScaleUpdate, XnesCovarianceUpdate
+from esker_plugins.evolution.covariances.none import NoCovariance
+from esker_plugins.evolution.covariances.rank_update import CmaCovarianceUpdate
+from esker_plugins.evolution.covariances.refit import CemCovarianceUpdate
+from esker_plugins.evolution.covariances.success import SuccessCholesky
+from esker_plugins.evolution.discrete.categories import EliteFrequencies, NaturalCategories
+from esker_plugins.evolution.discrete.integers import Margin
+from esker_plugins.evolution.guards.annealing import Anneal
+from esker_plugins.evolution.guards.deviation_cap import StandardDeviationCap
+from esker_plugins.evolution.guards.float_range import FloatRange
+from esker_plugins.evolution.guards.mean_clamp import MeanClamp
+from esker_plugins.evolution.guards.planning import ReusePlans, ShrinkingPopulation
+from esker_plugins.evolution.guards.plateau import WidenOnPlateau
+from esker_plugins.evolution.means.recombination import BestPoint, Recombination
+from esker_plugins.evolution.noise.learning_rates import LearningRateAdaptation
+from esker_plugins.evolution.restarts.rules import BipopRestarts, IpopRestarts
+from esker_plugins.evolution.samplers.coloured import ColouredNoise
+from esker_plugins.evolution.samplers.gaussian import Gaussian
+from esker_plugins.evolution.samplers.mirrored import Mirrored
+from esker_plugins.evolution.samplers.orthogonal import Orthogonal
+from esker_plugins.evolution.selectors.elite import EliteFraction
+from esker_plugins.evolution.selectors.plus import Plus
+from esker_plugins.evolution.selectors.ranked import LogWeights, NesUtilityWeights
+from esker_plugins.evolution.selectors.softmax import Softmax
+from esker_plugins.evolution.step_sizes.cumulative import CumulativeStepSize, SquaredPathStepSize
+from esker_plugins.evolution.step_sizes.fixed import FixedStepSize
+from esker_plugins.evolution.step_sizes.natural import NaturalStepSize
+from esker_plugins.evolution.step_sizes.success import OneFifthRule, SmoothedSuccess
+from esker_plugins.evolution.surrogates.linear_quadratic import LinearQuadratic
+from esker_plugins.evolution.terminators.stagnation import Stagnation
+from esker_plugins.evolution.terminators.steps import Condition, Divergence, NoEffect, TolX
+from esker_plugins.evolution.terminators.values import EqualValues, TolFun
 from esker_plugins.multiobjective.como import Como
 from esker_plugins.multiobjective.mo_cma import MoCma
 from esker_plugins.multiobjective.portfolio import ParetoPortfolio
-from esker_plugins.noise.learning_rates import LearningRateAdaptation
-from esker_plugins.noise.recommendation import MeanRecommender
-from esker_plugins.phases.cache import EvaluationCache
-from esker_plugins.phases.configurator import RuleBasedConfigurator
-from esker_plugins.phases.coordinate_search import SeparableSearch
-from esker_plugins.phases.local_search import MultistartBfgs
-from esker_plugins.phases.model_search import ModelBasedSearch
-from esker_plugins.restarts.rules import BipopRestarts, IpopRestarts
-from esker_plugins.samplers.coloured import ColouredNoise
-from esker_plugins.samplers.gaussian import Gaussian
-from esker_plugins.samplers.mirrored import Mirrored
-from esker_plugins.samplers.orthogonal import Orthogonal
-from esker_plugins.selectors.elite import EliteFraction
-from esker_plugins.selectors.plus import Plus
-from esker_plugins.selectors.ranked import LogWeights, NesUtilityWeights
-from esker_plugins.selectors.softmax import Softmax
-from esker_plugins.step_sizes.cumulative import CumulativeStepSize, SquaredPathStepSize
-from esker_plugins.step_sizes.fixed import FixedStepSize
-from esker_plugins.step_sizes.natural import NaturalStepSize
-from esker_plugins.step_sizes.success import OneFifthRule, SmoothedSuccess
-from esker_plugins.surrogates.linear_quadratic import LinearQuadratic
-from esker_plugins.terminators.stagnation import Stagnation
-from esker_plugins.terminators.steps import Condition, Divergence, NoEffect, TolX
-from esker_plugins.terminators.values import EqualValues, TolFun
+from esker_plugins.scheduling.cache import EvaluationCache
+from esker_plugins.scheduling.configurator import RuleBasedConfigurator
+from esker_plugins.scheduling.coordinate_search import SeparableSearch
+from esker_plugins.scheduling.local_search import MultistartBfgs
+from esker_plugins.scheduling.model_search import ModelBasedSearch
+from esker_plugins.scheduling.projection import LinearProjection
+from esker_plugins.scheduling.recommendation import MeanRecommender
 
 CSA_ES = Composition(
     reference="Hansen and Ostermeier, Completely derandomized self-adaptation (2001)",

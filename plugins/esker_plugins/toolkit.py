@@ -3,10 +3,10 @@
 import numpy as np
 
 from esker import Points, Search, SearchContext, Vector, hookimpl
-from esker_plugins.models.diagonal import DiagonalModel, IdentityModel
-from esker_plugins.models.factory import create_covariance_model, reject_correlation
-from esker_plugins.models.full import FullCovarianceModel
-from esker_plugins.restarts.search import RestartConfig, RestartSearch
+from esker_plugins.evolution.models.diagonal import DiagonalModel, IdentityModel
+from esker_plugins.evolution.models.factory import create_covariance_model, reject_correlation
+from esker_plugins.evolution.models.full import FullCovarianceModel
+from esker_plugins.evolution.restarts.search import RestartConfig, RestartSearch
 
 __all__ = [
     "DiagonalModel",

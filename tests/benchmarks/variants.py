@@ -1,4 +1,4 @@
-"""The presets of `esker_plugins.variants` beside a peer: median evaluations to a target.
+"""The presets of `esker_plugins.catalog.variants` beside a peer: median evaluations to a target.
 
 Usage: python tests/benchmarks/variants.py [PRESET ...]
 The peers are the packages crfmnes, evoalgos and evosax. Each gets the preset's default settings.

@@ -3,7 +3,7 @@ import pytest
 
 import esker
 from esker import CompositionError, compose, hookimpl
-from esker_plugins.boundaries.folding import Reflect
+from esker_plugins.evolution.boundaries.folding import Reflect
 from support import make_sphere, run_batches
 
 

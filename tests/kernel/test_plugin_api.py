@@ -16,8 +16,8 @@ from numpy.testing import assert_array_equal
 import esker
 from esker import Composition, compose, hookimpl
 from esker.composition.registry import registry
+from esker_plugins.evolution.samplers.gaussian import Gaussian
 from esker_plugins.functions import rosenbrock
-from esker_plugins.samplers.gaussian import Gaussian
 from support import run_batches
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "esker-example-plugin"

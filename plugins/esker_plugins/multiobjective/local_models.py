@@ -6,14 +6,14 @@ import numpy as np
 lazy from scipy.spatial.distance import cdist
 
 from esker import ConstraintLayout, Matrix, Points, Rows, Vector
-from esker_plugins.model_based.domain import ModelDomain
-from esker_plugins.model_based.frame import Frame
-from esker_plugins.model_based.kernel import DEFAULT_LEVELS
-from esker_plugins.model_based.local_fit import select_neighbors
-from esker_plugins.model_based.quadratic import Model, Quadratics, fit_model
-from esker_plugins.model_based.subproblem import Subproblem, solve_least_squares
-from esker_plugins.model_based.warping import list_warps, warp_differences
 from esker_plugins.multiobjective.jobs import Results
+from esker_plugins.proposers.trust_region.frame import Frame
+from esker_plugins.proposers.trust_region.local_fit import select_neighbors
+from esker_plugins.proposers.trust_region.subproblem import Subproblem, solve_least_squares
+from esker_plugins.regression.kernel import DEFAULT_LEVELS
+from esker_plugins.regression.quadratic import Model, Quadratics, fit_model
+from esker_plugins.regression.warping import list_warps, warp_differences
+from esker_plugins.space.search_space import ModelDomain
 
 TINY = 1e-300
 

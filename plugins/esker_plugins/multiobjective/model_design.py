@@ -5,9 +5,9 @@ from collections.abc import Container
 import numpy as np
 
 from esker import Points, Vector
-from esker_plugins.model_based.archive import compute_key
-from esker_plugins.model_based.domain import ModelDomain
-from esker_plugins.model_based.frame import Frame
+from esker_plugins.proposers.trust_region.archive import compute_key
+from esker_plugins.proposers.trust_region.frame import Frame
+from esker_plugins.space.search_space import ModelDomain
 
 MAX_INFORMATIVE_WIDTH = 10  # of the bounds, in units of sigma0
 

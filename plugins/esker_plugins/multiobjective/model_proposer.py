@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Rows, SearchContext, Vector, stateful
-from esker_plugins.model_based.archive import compute_key
-from esker_plugins.model_based.frame import Frame, build_frame
-from esker_plugins.model_based.sampling import list_design_axes, sample_random_point
 from esker_plugins.multiobjective import model_design
 from esker_plugins.multiobjective.indicators import filter_front
 from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.local_models import LocalModels, fit_local_models
 from esker_plugins.multiobjective.model_steps import Candidate, StepChooser
 from esker_plugins.multiobjective.working_front import Scaling, WorkingFront
-from esker_plugins.phases.points import create_model_domain
+from esker_plugins.proposers.trust_region.archive import compute_key
+from esker_plugins.proposers.trust_region.frame import Frame, build_frame
+from esker_plugins.proposers.trust_region.sampling import list_design_axes, sample_random_point
+from esker_plugins.scheduling.points import create_model_domain
 
 MAX_ROW_COUNT = 1500
 MIN_RADIUS, MAX_RADIUS = 1e-6, 1000.0

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Points, Vector
-from esker_plugins.model_based.discrete import list_discrete_moves
-from esker_plugins.model_based.exploration import perturb_point
 from esker_plugins.multiobjective.indicators import (
     compute_margins,
     compute_uncrowded_improvements,
 )
 from esker_plugins.multiobjective.local_models import LocalModels
 from esker_plugins.multiobjective.working_front import Scaling
+from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
+from esker_plugins.proposers.trust_region.exploration import perturb_point
 
 CANDIDATE_COUNT = 150
 PESSIMISM = 0.5  # standard deviations, because the best of many predictions is biased

@@ -4,10 +4,10 @@ import attrs
 import numpy as np
 
 from esker import SearchContext, Vector, stateful
+from esker_plugins.evolution.restarts.rules import sample_start_point
 from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.kernels import Kernel
 from esker_plugins.multiobjective.working_front import Scaling, WorkingFront
-from esker_plugins.restarts.rules import sample_start_point
 
 VALUE_TOLERANCE = 1e-4  # of the scaled objectives
 SMOOTHING = 0.1

@@ -9,7 +9,7 @@ import array_api_compat
 import numpy as np
 
 from esker.namespace import Array, Namespace
-from esker_plugins.samplers.gaussian import sample_standard_normal
+from esker_plugins.evolution.samplers.gaussian import sample_standard_normal
 
 NUMBER_TYPES = (int, float)  # a number that all runs share
 

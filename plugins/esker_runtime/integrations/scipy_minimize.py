@@ -13,7 +13,7 @@ from scipy.optimize import OptimizeResult, OptimizeWarning
 from esker.composition.composition import compose
 from esker.errors import InputError, suggest_name
 from esker.fields import get_signature
-from esker_plugins.terminators.steps import MinDeviation
+from esker_plugins.evolution.terminators.steps import MinDeviation
 from esker_runtime.api.minimize import minimize
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.api.result import Result

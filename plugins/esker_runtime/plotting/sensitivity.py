@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from esker.core.types import Matrix, Points, Rows, Vector
-from esker_plugins.model_based.kernel import DEFAULT_LEVELS, compute_separable_terms
-from esker_plugins.model_based.quadratic import Model, fit_model
+from esker_plugins.regression.kernel import DEFAULT_LEVELS, compute_separable_terms
+from esker_plugins.regression.quadratic import Model, fit_model
 from esker_runtime.plotting.dataset import Dataset, Design, Output, Variable
 
 # Fractions of each variable's range, in order of preference. Noise needs a long step, and a

@@ -11,7 +11,7 @@ from esker.errors import InputError
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.space import Float
 from esker_runtime.problem.space_codec import SpaceCodec
-lazy from esker_plugins.constraints.polytope import Polytope
+lazy from esker_plugins.space.polytope import Polytope
 
 ROUNDING_TOLERANCE = 1e-12  # relative to the terms of a constraint
 INFEASIBLE_MESSAGE = (

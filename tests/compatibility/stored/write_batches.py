@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import esker
-from esker_plugins.samplers import gaussian
+from esker_plugins.evolution.samplers import gaussian
 
 ARCHIVE_PATH = Path(__file__).with_name("batches.zip")
 PRESETS = ["cma", "sep-cma", "cem", "snes", "pgpe", "icem", "mppi", "one-plus-one"]

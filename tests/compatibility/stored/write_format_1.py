@@ -14,7 +14,7 @@ from esker_plugins.store import journal
 from scenarios import SCENARIOS, describe_optimizer, describe_result
 
 import esker
-from esker_plugins.samplers import gaussian
+from esker_plugins.evolution.samplers import gaussian
 
 
 def advance_to_checkpoint(optimizer, scenario):

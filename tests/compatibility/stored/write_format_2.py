@@ -14,7 +14,7 @@ import numpy as np
 import esker
 from compatibility.stored.format_2_scenarios import CONTINUATION_COUNTS, SCENARIOS, evaluate_points
 from compatibility.stored.scenarios import describe_optimizer, describe_result
-from esker_plugins.samplers import gaussian
+from esker_plugins.evolution.samplers import gaussian
 from esker_runtime.storage.store import journal
 
 

@@ -1,0 +1,1 @@
+"""The parts of the generational loop, with one directory for each slot."""

@@ -1,0 +1,55 @@
+"""Helpers for the parts whose field `shape` selects the full or the diagonal model."""
+
+import numpy as np
+
+from esker import SINGLE_RUN, Array, CompositionError, Matrix, Namespace, State
+from esker_plugins.evolution.models.batched_full import BatchedFullModel
+from esker_plugins.evolution.models.diagonal import DiagonalModel
+from esker_plugins.evolution.models.full import FullCovarianceModel
+from esker_plugins.evolution.models.memory import require_memory
+
+type FullOrDiagonalModel = FullCovarianceModel | BatchedFullModel | DiagonalModel
+
+
+def create_covariance_model(
+    shape: str,
+    n: int,
+    popsize: int,
+    correlation: Matrix | None,
+    xp: Namespace = SINGLE_RUN,
+    is_triangular: bool = True,
+) -> FullOrDiagonalModel:
+    if shape == "full":
+        if xp.library is np:  # another library may use a device's memory
+            require_memory(n, xp.run_count * popsize, matrix_count=5 * xp.run_count)
+        if xp.is_batched:
+            return BatchedFullModel(n, xp)
+        return FullCovarianceModel(n, correlation, is_triangular)
+    reject_correlation(correlation)
+    return DiagonalModel(n, xp)
+
+
+def get_model_capabilities(shape: str) -> tuple[str, ...]:
+    """Return the entries of `provides` for a part with this model."""
+    return ("assignable", "correlations") if shape == "full" else ("assignable",)
+
+
+def transfer_scale_to_sigma(model: FullOrDiagonalModel, state: State) -> Array:
+    """Normalise C if its scale is far from 1. Return the factor by which each y changes."""
+    xp = state.xp
+    max_deviation, limit = xp.find_max(model.deviations()), xp.convert_limit(1e6)
+    is_far = (max_deviation <= 1 / limit) | (max_deviation >= limit)
+    if not xp.may_hold(is_far):
+        return 1.0
+    divisor = xp.if_else(is_far, max_deviation, 1.0)
+    model.divide_factor(divisor)
+    state.rescale(divisor)
+    return 1 / divisor
+
+
+def reject_correlation(correlation: Matrix | None) -> None:
+    if correlation is not None:
+        raise CompositionError(
+            "covariance0 has correlations, which this covariance part cannot represent. "
+            'Pass a diagonal covariance0, or use a full model such as the preset "cma".'
+        )

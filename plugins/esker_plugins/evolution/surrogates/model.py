@@ -1,0 +1,73 @@
+"""A quadratic model of the recent evaluations."""
+
+import math
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from esker import Points, State, Vector, stateful
+from esker_plugins.evolution.surrogates import quadratic
+
+
+@stateful(
+    "surrogates.quadratic-model", "term_counts max_row_count x values coefficients fitted predicted"
+)
+class QuadraticModel:
+    """Each generation's model is fitted in the coordinates in which its samples are N(0, I)."""
+
+    fitted: Vector  # the model's values for the stored points
+    predicted: Vector  # and for the generation's samples
+
+    def __init__(self, n: int, term_counts: list[int], popsize: int) -> None:
+        self.term_counts, self.max_row_count = term_counts, max(popsize, 2 * max(term_counts))
+        self.x, self.values = np.empty((0, n)), np.empty(0)  # the oldest first
+        self.coefficients: Vector | None = None
+
+    def add_points(self, x: Points, values: Vector) -> None:
+        is_finite = abs(values) < 1e100
+        self.x = np.concatenate((self.x, x[is_finite]))[-self.max_row_count :]
+        self.values = np.concatenate((self.values, values[is_finite]))[-self.max_row_count :]
+
+    def fit_coefficients(self, state: State) -> None:
+        """Fit the best 75% of the points, with weights that decrease from 20 to 1."""
+        self.coefficients = None
+        if (row_count := len(self.values)) < 3:
+            return
+        fitted_count = max(3, int(0.75 * row_count))
+        term_count = max(
+            (term_count for term_count in self.term_counts if fitted_count >= 1.1 * term_count),
+            default=self.term_counts[0],
+        )
+        z = state.model.whiten((np.concatenate((self.x, state.x)) - state.mean) / state.scale)
+        design = quadratic.build_design_matrix(np.minimum(np.maximum(z, -1e20), 1e20), term_count)
+        best = self.values.argsort()[:fitted_count]
+        weights = 20 - 19 / fitted_count * np.arange(fitted_count)
+        differences = self.values[best] - self.values.item(best[0])
+        self.coefficients = quadratic.fit_coefficients(
+            design.take(best, 1) * weights, differences * weights
+        )
+        fitted = self.coefficients.dot(design)
+        self.fitted, self.predicted = fitted[:row_count], fitted[row_count:]
+
+    def compute_agreement(self, count: int) -> float:
+        """Return Kendall's τ between the model and the newest values. Ties count as 0."""
+        if self.coefficients is None:
+            return 0.0
+        actual, fitted = self.values[-count:], self.fitted[-count:]
+        concordance = np.vdot(np.sign(actual[:, None] - actual), np.sign(fitted[:, None] - fitted))
+        return float(concordance) / (len(actual) * (len(actual) - 1))
+
+    def find_minimum(self, state: State) -> Points | None:
+        """Return the model's minimiser, or a long downhill step if it is not convex."""
+        if self.coefficients is None:
+            return None
+        gradient, hessian = quadratic.compute_derivatives(self.coefficients, state.n)
+        _, step, is_indefinite = dposv(hessian, -gradient)
+        step, typical_norm = -gradient if is_indefinite else step, math.sqrt(state.n)
+        if not 0 < (length := math.hypot(*step.ravel().tolist())) < math.inf:
+            return None
+        step = (
+            step / length * (2 * typical_norm if is_indefinite else min(length, 100 * typical_norm))
+        )
+        point: Points = state.mean + state.scale * state.model.transform(step[None])
+        return point

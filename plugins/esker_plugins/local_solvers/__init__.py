@@ -1,1 +1,0 @@
-"""Solvers without a distribution: gradient methods and coordinate search."""

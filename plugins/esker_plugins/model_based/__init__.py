@@ -1,1 +1,0 @@
-"""Model-based search for small budgets: trust regions on Bayesian quadratic models."""

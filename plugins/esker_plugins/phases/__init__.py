@@ -1,1 +1,0 @@
-"""Layers that alternate the evolution strategy with other searches, or configure it."""

@@ -1,0 +1,1 @@
+"""Searches other than the generational loop, for one objective."""

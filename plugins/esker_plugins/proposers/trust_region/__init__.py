@@ -1,0 +1,1 @@
+"""The derivative-free trust-region search on Bayesian quadratic models."""

@@ -1,0 +1,109 @@
+"""Search between local minima with a Gaussian process: a Matérn kernel and a quadratic trend."""
+
+import attrs
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
+lazy from scipy.spatial.distance import cdist
+
+from esker import Matrix, Points, Rows, Vector, stateful
+from esker_plugins.proposers.trust_region.archive import ModelArchive, compute_key
+from esker_plugins.space.constants import TINY
+from esker_plugins.space.search_space import ModelDomain
+
+MAX_POINT_COUNT = 150
+CANDIDATE_COUNT = 100
+# In units of sigma0. One point per cell is fitted, so that a converged cluster counts once.
+CELL_SIZE = 0.05
+
+
+def compute_covariance(left: Points, right: Points, parameters: Vector) -> Matrix:
+    """Return the covariance for the logarithms of (length, trend variance, noise variance)."""
+    length, trend, _ = np.exp(parameters)
+    distances = cdist(left, right) / length
+    trends = compute_trend_terms(left) @ compute_trend_terms(right).T
+    covariance: Matrix = (1 + distances) * np.exp(-distances) + trend * trends + 10
+    return covariance
+
+
+def compute_trend_terms(features: Points) -> Points:
+    squares = features**2
+    return np.column_stack([2 * features, 0.5 * squares, 0.5 * squares.sum(axis=1)])
+
+
+def select_rows(archive: ModelArchive) -> Rows:
+    """Return the best row, then the nearest rows that are the best of their cells."""
+    order = np.argsort(archive.outputs[:, 0], kind="stable")
+    offsets = archive.features[order] - archive.features[order[0]]
+    cells = np.rint(offsets / CELL_SIZE) @ np.sqrt(np.arange(offsets.shape[1]) + np.pi)
+    kept = np.unique(cells, return_index=True)[1]
+    nearest = np.argsort(np.linalg.norm(offsets[kept], axis=1), kind="stable")[:MAX_POINT_COUNT]
+    rows: Rows = order[kept[nearest]]
+    return rows
+
+
+def perturb_point(
+    domain: ModelDomain, point: Vector, scale: float, rng: np.random.Generator
+) -> Points:
+    """Return candidates that change a random subset of the variables (Regis and Shoemaker 2013)."""
+    n, shape = len(domain.sigma0), (CANDIDATE_COUNT, len(point))
+    draws = rng.random(shape)
+    thresholds = np.maximum(1.5 * rng.random(CANDIDATE_COUNT) ** 2, draws.min(axis=1))
+    scales = scale * 10 ** rng.uniform(-1.3, 0, (CANDIDATE_COUNT, 1)) * domain.sigma0
+    numbers = point[:n] + scales * rng.standard_normal((CANDIDATE_COUNT, n))
+    counts = np.array(domain.category_counts, int)
+    labels = rng.integers(counts, size=(CANDIDATE_COUNT, len(counts)))
+    changed = np.hstack([numbers.clip(domain.lower, domain.upper), labels])
+    return domain.round_points(np.where(draws <= thresholds[:, None], changed, point))
+
+
+@stateful("model-based.gaussian-process-sampler")
+@attrs.define(eq=False)
+class GaussianProcessSampler:
+    """Propose the lowest confidence bound among perturbations of the best point."""
+
+    parameters: Vector = attrs.field(factory=lambda: np.log([0.5, 0.1, 1e-2]))
+    """The kernel's logarithmic parameters. Each proposal tries one random change."""
+
+    def sample_point(
+        self, domain: ModelDomain, archive: ModelArchive, pending: Points, rng: np.random.Generator
+    ) -> Vector | None:
+        rows = select_rows(archive)
+        best, origin = archive.points[rows[0]], archive.features[rows[0]]
+        features = archive.features[rows] - origin
+        rises = archive.outputs[rows, 0] - archive.outputs[rows[0], 0]
+        values = np.log1p(rises / (0.5 * np.median(rises) + 1e-9 * rises.max() + TINY))
+
+        trial = self.parameters + rng.standard_normal(3) * [0.4, 1, 1]
+        fits = []
+        for parameters in (
+            self.parameters,
+            trial.clip(np.log([0.03, 1e-5, 1e-4]), np.log([10, 100, 3])),
+        ):
+            covariance = compute_covariance(features, features, parameters)
+            covariance += np.diag(np.exp(parameters[2]) + 1e-10 * covariance.diagonal())
+            factor = dpotrf(covariance, lower=1)[0]
+            whitened = dtrtrs(factor, values, lower=1)[0]
+            variance = whitened @ whitened / len(rows) + TINY
+            cost = len(rows) * np.log(variance) / 2 + np.log(factor.diagonal()).sum()
+            fits.append((cost, parameters, factor, whitened, variance))
+        _, self.parameters, factor, whitened, variance = min(fits, key=lambda fit: fit[0])
+
+        occupied = np.vstack([archive.features[rows], domain.encode_points(pending)]) - origin
+        kappa, point = rng.uniform(0, 4), best
+        for scale in (3, 0.5):
+            candidates = np.vstack([point, perturb_point(domain, point, scale, rng)])
+            offsets = domain.encode_points(candidates) - origin
+            weights = dtrtrs(
+                factor, compute_covariance(features, offsets, self.parameters), lower=1
+            )[0]
+            prior = 11 + np.exp(self.parameters[1]) * (compute_trend_terms(offsets) ** 2).sum(
+                axis=1
+            )
+            deviations = np.sqrt(variance * np.maximum(prior - (weights**2).sum(axis=0), 0))
+            bounds = whitened @ weights - kappa * deviations
+            bounds[cdist(offsets, occupied).min(axis=1) < CELL_SIZE] = np.inf
+            point = candidates[bounds.argmin()]
+        valid = domain.project_point(point)
+        if valid is None or (valid == pending).all(axis=1).any():
+            return None
+        return None if compute_key(valid) in archive.keys else valid

@@ -1,0 +1,331 @@
+"""A derivative-free trust-region search on Bayesian quadratic models."""
+
+from collections import ChainMap
+from collections.abc import Container
+
+import attrs
+import numpy as np
+
+from esker import Matrix, Points, Vector, stateful
+from esker_plugins.proposers.trust_region.archive import ModelArchive, compute_key
+from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
+from esker_plugins.proposers.trust_region.frame import Frame, build_frame, update_metric
+from esker_plugins.proposers.trust_region.local_fit import LocalFit, Step, fit_locally
+from esker_plugins.proposers.trust_region.sampling import (
+    find_geometry_point,
+    list_axis_points,
+    list_design_axes,
+    sample_random_point,
+    sample_step,
+)
+from esker_plugins.space.search_space import ModelDomain
+
+INITIAL_RADIUS = 2.0
+MIN_RADIUS = 1e-8
+MAX_RADIUS = 1e12
+MIN_SIGNAL_TO_NOISE = 10.0  # above it, noisy values are modelled as exact ones
+MAX_TIE_COUNT = 3
+MIN_PLATEAU_WIDTH = 1e-4  # closer points may tie because of rounding error
+
+
+@stateful("model-based.trust-region-search")
+@attrs.define(eq=False)
+class TrustRegionSearch:
+    """One local search at a time, on an archive that all of them share.
+
+    At most one pending point, the lead, follows the sequential algorithm and controls the radius.
+    The others are randomized steps.
+    """
+
+    domain: ModelDomain
+    x0: Vector
+    rng: np.random.Generator
+    equality_tolerance: float = 1e-6
+    is_noisy: bool = False
+
+    archive: ModelArchive = attrs.field(init=False)
+    center: Vector = attrs.field(init=False)
+    center_outputs: Vector | None = attrs.field(init=False)
+    radius: float = attrs.field(init=False)
+    """Δ, in units of `sigma0`."""
+    metric: Matrix = attrs.field(init=False)
+    """T: (k, k) with determinant 1, in the coordinates of `domain.basis`."""
+    small_noise: float = attrs.field(init=False, default=0.0)
+    """The measured noise if it is far below the range of the values, and else 0."""
+    is_noise_negligible: bool = attrs.field(init=False, default=False)
+    """Whether it is also far below the change of f over one radius."""
+    is_noise_limited: bool = attrs.field(init=False)
+    """Whether noise hides the gain of a step. All steps are then randomized."""
+    fit: LocalFit | None = attrs.field(init=False)
+    unfitted_count: int = attrs.field(init=False)
+    """The evaluations since the last fit."""
+    design: list[tuple[int, float]] = attrs.field(init=False)
+    """The (feature, length) pairs of the initial design that remain to be proposed."""
+    pending_design: dict[str, tuple[int, float]] = attrs.field(init=False)
+    stale_keys: list[str] = attrs.field(init=False)
+    """Points that were pending at the last restart, and so cannot become the center."""
+    lead_key: str | None = attrs.field(init=False)
+    lead_step: Step | None = attrs.field(init=False)
+    """None if the lead is a geometry point."""
+    rejected_step: Step | None = attrs.field(init=False)
+    """An unsuccessful step that awaits a geometry point or a reduction of the radius."""
+    unchecked_step: Step | None = attrs.field(init=False)
+    """A short successful step that awaits a check of the gradient's accuracy."""
+    geometry_count: int = attrs.field(init=False)
+    failure_count: int = attrs.field(init=False)
+    tie_count: int = attrs.field(init=False)
+    """The steps of this center that had exactly its outputs, as on a plateau."""
+
+    def __attrs_post_init__(self) -> None:
+        features = np.empty((0, self.domain.feature_count))
+        self.archive = ModelArchive(np.empty((0, len(self.x0))), features, self.equality_tolerance)
+        self.restart(self.x0, INITIAL_RADIUS)
+
+    @property
+    def is_converged(self) -> bool:
+        return self.radius <= MIN_RADIUS
+
+    @property
+    def has_relevant_noise(self) -> bool:
+        return self.is_noisy and not self.is_noise_negligible
+
+    @property
+    def frame(self) -> Frame:
+        return build_frame(self.domain, self.center, self.radius, self.metric)
+
+    def restart(
+        self, point: Vector, radius: float = 1.0, pending_points: Points | None = None
+    ) -> None:
+        """Start a new local search from `point`, which is evaluated unless the archive has it."""
+        center = self.domain.find_valid_point(point)
+        if center is None:
+            raise ValueError(
+                "No point satisfies both the bounds and the linear constraints. Relax one of them."
+            )
+        rows = np.flatnonzero((self.archive.points == center).all(axis=1))
+        self.center_outputs = self.archive.outputs[rows[-1]].copy() if len(rows) else None
+        self.center, self.radius, self.is_noise_limited = center, radius, False
+        self.metric = np.eye(self.domain.basis.shape[1])
+        self.design = [(axis, 1.0) for axis in list_design_axes(self.domain, center, self.rng)]
+        self.pending_design, self.stale_keys = {}, self._compute_keys(pending_points)
+        self.geometry_count = self.failure_count = self.tie_count = 0
+        self._discard_models()
+
+    def propose(self, count: int, pending_points: Points | None = None) -> Points:
+        """Return `count` distinct new points, or fewer if no more exist."""
+        issued = dict.fromkeys(self._compute_keys(pending_points), 0)
+        self.pending_design = {k: v for k, v in self.pending_design.items() if k in issued}
+        if self.lead_key not in issued:
+            self.lead_key = self.lead_step = None
+        excluded = ChainMap(issued, {} if self.is_noisy else self.archive.keys)
+        points: list[Vector] = []
+        while len(points) < count and (point := self._propose_point(excluded)) is not None:
+            issued[compute_key(point)] = 0
+            points.append(point)
+        return np.reshape(points, (len(points), len(self.center)))
+
+    def observe(
+        self,
+        points: Points,
+        values: Vector,
+        constraints: Points | None = None,
+        residuals: Points | None = None,
+        equality_count: int = 0,
+    ) -> None:
+        """Record any evaluations. The last `equality_count` constraints are equalities."""
+        archive, domain = self.archive, self.domain
+        width = archive.outputs.shape[1]
+        outputs = archive.join_outputs(values, constraints, residuals, equality_count)
+        if outputs.shape[1] != width:
+            self.center_outputs = None
+            self._discard_models()
+        points = domain.round_points(points)
+        center_features = domain.encode_points(self.center[None])[0]
+        for point, features, row in zip(points, domain.encode_points(points), outputs, strict=True):
+            archive.add_row(point, features, row, center_features)
+            self._assess_point(point, row)
+        self.unfitted_count += len(points)
+
+    def _compute_keys(self, points: Points | None) -> list[str]:
+        return [] if points is None else list(map(compute_key, self.domain.round_points(points)))
+
+    def _discard_models(self) -> None:
+        self.fit = self.lead_key = self.lead_step = self.rejected_step = self.unchecked_step = None
+        self.unfitted_count = 0
+
+    def _assess_point(self, point: Vector, outputs: Points) -> None:
+        """Move the center if `point` is better, and update the radius."""
+        key, step = compute_key(point), None
+        if key == self.lead_key:
+            step, self.lead_key, self.lead_step = self.lead_step, None, None
+        axis, length = self.pending_design.pop(key, (0, 0.0))
+        if not np.isfinite(outputs).all():
+            if abs(length) > 0.1:  # around a failed center, only the other side may be defined
+                factor = -0.7 if self.center_outputs is None else 0.7
+                self.design.append((axis, factor * length))
+            if step:
+                self.failure_count += 1
+                self.radius *= 0.7 if self.failure_count > 1 else 1
+            return
+        if key in self.stale_keys or not self.domain.contains_point(point):
+            return
+
+        merit = step.merit if step else self.fit.merit if self.fit else None
+        if self.center_outputs is None:
+            is_better = True
+        elif self.archive.has_excessive_violation(outputs, self.center_outputs):
+            # The merit is unbounded below far from the feasible set, so it cannot be trusted here.
+            self.rejected_step = step or self.rejected_step
+            return
+        elif merit:
+            gains = merit.compute_observed_gain(np.array([outputs, self.center_outputs]))
+            is_better = gains[0] > gains[1]
+        else:
+            is_better = self.archive.is_dominant(outputs, self.center_outputs)
+        if step and not step.is_discrete and np.all(outputs == self.center_outputs):
+            self.tie_count += self.radius * step.length > MIN_PLATEAU_WIDTH
+        if is_better and not self.is_noise_limited:
+            self.center, self.center_outputs, self.tie_count = point, outputs, 0
+        if step:
+            self._update_radius(step, float(step.merit.compute_observed_gain(outputs)))
+
+    def _update_radius(self, step: Step, gain: float) -> None:
+        self.failure_count = 0
+        if step.is_discrete:
+            self.radius *= 1 if gain > 0 else 0.89
+        elif (ratio := gain / step.gain) > 0.1:
+            growth = 4 if abs(ratio - 1) <= 0.1 else 2
+            factor = max(0.5, growth * step.length) if ratio > 0.6 else max(0.7, step.length)
+            self.radius, self.geometry_count = min(factor * self.radius, MAX_RADIUS), 0
+            if factor < 1 and self.archive.constraint_count:
+                # Steps on a face of the feasible set reveal nothing about leaving it.
+                self.unchecked_step = step._replace(gain=1.0, length=1.0)
+        elif self.has_relevant_noise and self.fit and self.fit.compute_noise() > 0.3 * step.gain:
+            self.is_noise_limited = True
+        else:
+            self.rejected_step = step
+
+    def _refit(self) -> LocalFit | None:
+        assert self.center_outputs is not None
+        if self.is_noise_negligible and self.fit:
+            unit = self.fit.merit.scales[0] ** (2 if self.archive.residual_count else 1)
+            signal = float(self.fit.compute_signal() * unit)
+            self.is_noise_negligible = signal > MIN_SIGNAL_TO_NOISE * self.small_noise
+        self.fit = fit_locally(
+            self.archive,
+            self.frame,
+            self.center_outputs,
+            self.fit,
+            self.has_relevant_noise,
+            has_noise_floor=self.is_noisy and not self.small_noise,
+        )
+        self.unfitted_count = 0
+        return self.fit
+
+    def _propose_point(self, excluded: Container[str]) -> Vector | None:
+        if self.center_outputs is None:
+            key = compute_key(self.center)
+            if key not in excluded and key not in self.archive.keys:
+                return self.center
+        point = self._propose_design_point(excluded)
+        if point is None and self.center_outputs is not None:
+            if self.lead_key is None and not self.is_noise_limited:
+                point = self._propose_lead_point(excluded)
+                self.lead_key = None if point is None else compute_key(point)
+            else:
+                point = self._propose_randomized_point(excluded)
+        if point is None:
+            # Until an evaluation succeeds, the samples spread further with each failure.
+            failure_count = 0 if len(self.archive.points) else self.archive.observation_count
+            scale = 1 + failure_count / len(self.center)
+            point = sample_random_point(self.domain, self.center, scale, excluded, self.rng)
+        if point is None and self.is_noisy:
+            point = sample_random_point(self.domain, self.center, 1.0, (), self.rng)
+        return point
+
+    def _propose_design_point(self, excluded: Container[str]) -> Vector | None:
+        while self.design:
+            axis, length = self.design.pop(0)
+            # Long steps reveal a lone objective's trend. Constraints and residuals need slopes.
+            distance = length if self.archive.is_scalar else 0.5 * length
+            for point in list_axis_points(self.domain, self.archive, self.frame, axis, distance):
+                if (key := compute_key(point)) not in excluded and key not in self.archive.keys:
+                    self.pending_design[key] = axis, length
+                    return point
+        return None
+
+    def _propose_lead_point(self, excluded: Container[str]) -> Vector | None:
+        """Return a step or a geometry point, reducing the radius until one is useful."""
+        while not self.is_converged and (fit := self._refit()):
+            rejected, checked = self.rejected_step, self.rejected_step or self.unchecked_step
+            self.rejected_step = self.unchecked_step = None
+            if checked and self.geometry_count < len(self.metric):
+                point = find_geometry_point(self.domain, self.archive, fit, checked, excluded)
+                if point is not None:
+                    self.geometry_count += 1
+                    return point
+            if rejected and self.has_relevant_noise and not is_signal_visible(fit):
+                self.is_noise_limited = True
+                return self._propose_randomized_point(excluded)
+            if rejected:
+                # In many dimensions one failure says little about a large radius.
+                is_slow = self.archive.is_scalar and self.radius > 0.3
+                exponent = min(1, 3 / self.domain.feature_count) if is_slow else 1
+                self.radius *= 0.5**exponent if rejected.gain > 0 else 0.2
+                self.geometry_count = 0
+            elif step := self._find_step(fit, excluded):
+                self.lead_step = step
+                return step.point
+            else:
+                multipliers = np.zeros(self.archive.constraint_count)
+                self.rejected_step = Step(self.center, fit.merit, 0.0, 1.0, multipliers, False)
+        return None
+
+    def _find_step(self, fit: LocalFit, excluded: Container[str]) -> Step | None:
+        """Return the best new step, if any, and adapt the metric to the models."""
+        domain = self.domain
+        step = fit.solve_step(domain, None, 0.7 if self.failure_count else 1.0)
+        if step:
+            self.fit = fit = fit._replace(merit=step.merit)
+            if len(self.metric) > 1 and len(fit.rows) > domain.feature_count + 2:
+                rate = 0.2 if self.archive.residual_count else 0.3
+                self.metric = update_metric(
+                    self.metric, fit.compute_curvature(step.multipliers), rate
+                )
+            if step.gain <= 0 or step.length < 1e-6 or compute_key(step.point) in excluded:
+                step = None
+        if not domain.is_discrete:
+            return step
+        bases = list_discrete_moves(domain, self.center, self.radius, self.rng)
+        return fit.select_step(domain, bases, step, self.rng.uniform(0, 2), excluded)
+
+    def _propose_randomized_point(self, excluded: Container[str]) -> Vector | None:
+        # A few more noisy values hardly change a fit to many.
+        max_unfitted_count = self.is_noise_limited * min(len(self.archive.points) // 60, 5)
+        is_outdated = self.fit is None or self.unfitted_count > max_unfitted_count
+        if is_outdated and (fit := self._refit()) and self.is_noise_limited:
+            # Single values mislead here: follow the posterior mean, and keep the signal visible.
+            if self.archive.constraint_count and (step := fit.solve_step(self.domain, None, 1.0)):
+                self.fit = fit = fit._replace(merit=step.merit)
+            row = fit.find_best_row()
+            if row is not None:
+                self.center, self.center_outputs = (
+                    self.archive.points[row].copy(),
+                    self.archive.outputs[row].copy(),
+                )
+            is_too_large = is_signal_visible(fit) or is_saturated(self.archive.outputs[:, 0])
+            self.radius *= 2 ** ((-0.3 if is_too_large else 0.3) / self.domain.feature_count)
+        if self.fit is None:
+            return None
+        min_jitter = 0.5 * self.is_noise_limited  # a regression needs points that are spread out
+        return sample_step(self.domain, self.fit, self.radius, excluded, self.rng, min_jitter)
+
+
+def is_signal_visible(fit: LocalFit) -> bool:
+    """Return whether the objective changes by much more than its noise over one radius."""
+    return fit.compute_signal() > 4 * fit.compute_noise()
+
+
+def is_saturated(values: Vector) -> bool:
+    """Return whether the latest values all equal the worst, as games do that are always lost."""
+    return bool((values[-MAX_TIE_COUNT:] == values.max()).all() and values.min() < values.max())

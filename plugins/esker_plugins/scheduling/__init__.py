@@ -1,0 +1,1 @@
+"""The default schedule, its conditions, and the parts that supervise every schedule."""

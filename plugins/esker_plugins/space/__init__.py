@@ -1,0 +1,1 @@
+"""The valid points of a problem: rounding, identity, encoding and the polytope."""
