@@ -185,7 +185,7 @@ def test_saved_run_continues_exactly(strategy, tmp_path):
 
 
 def test_example_trades_mass_for_stiffness():
-    example = runpy.run_path(Path(__file__).parents[2] / "docs/examples/beam_trade_off.py")
+    example = runpy.run_path(Path(__file__).parents[3] / "docs/examples/beam_trade_off.py")
     mass, stiffness = example["main"]().fun.T
     assert mass.min() < 11
     assert stiffness[mass < 80].max() > 4.4

@@ -6,7 +6,7 @@ import numpy as np
 lazy from scipy.optimize import brentq
 
 from esker import Matrix, Model, Points, State, Vector, Weights, hookimpl, part, stateful
-from esker_plugins.toolkit import reject_correlation
+from esker_plugins.evolution.models.factory import reject_correlation
 
 
 @stateful("model.diagonal-rank-one", "diagonal vector")

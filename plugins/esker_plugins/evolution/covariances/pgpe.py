@@ -1,7 +1,8 @@
 """The update of the standard deviations in PGPE."""
 
 from esker import Matrix, Model, Namespace, Points, Weights, fields, hookimpl, part, stateful
-from esker_plugins.toolkit import DiagonalModel, create_covariance_model
+from esker_plugins.evolution.models.diagonal import DiagonalModel
+from esker_plugins.evolution.models.factory import create_covariance_model
 
 
 @stateful("covariance.pgpe")

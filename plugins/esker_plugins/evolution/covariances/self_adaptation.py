@@ -17,11 +17,11 @@ from esker import (
     part,
     stateful,
 )
-from esker_plugins.toolkit import (
-    FullCovarianceModel,
+from esker_plugins.evolution.models.factory import (
     add_weighted_outer_products,
     create_covariance_model,
 )
+from esker_plugins.evolution.models.full import FullCovarianceModel
 
 COLUMN = "sigma_factor"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from esker import SINGLE_RUN, Array, CompositionError, Matrix, Namespace, State
+from esker import SINGLE_RUN, Array, CompositionError, Matrix, Namespace, Points, State, Vector
 from esker_plugins.evolution.models.batched_full import BatchedFullModel
 from esker_plugins.evolution.models.diagonal import DiagonalModel
 from esker_plugins.evolution.models.full import FullCovarianceModel
@@ -53,3 +53,12 @@ def reject_correlation(correlation: Matrix | None) -> None:
             "covariance0 has correlations, which this covariance part cannot represent. "
             'Pass a diagonal covariance0, or use a full model such as the preset "cma".'
         )
+
+
+def add_weighted_outer_products(
+    model: FullCovarianceModel | DiagonalModel, decay_factor: float, rows: Points, weights: Vector
+) -> None:
+    """Set C ← decay_factor C + Σ weightsᵢ rowsᵢ rowsᵢᵀ. Weights may have either sign."""
+    order = np.argsort(weights < 0, kind="stable")
+    positive_count, no_path = int(np.count_nonzero(weights >= 0)), np.zeros(rows.shape[1])
+    model.update((decay_factor, rows[order], weights[order], positive_count, 0.0, no_path))
