@@ -3,6 +3,7 @@
 from esker import fields
 from esker.composition.composition import Composition, compose
 from esker.composition.registry import register
+from esker.composition.schedule import Condition, Phase
 from esker.composition.slots import Slot, SlotFacts
 from esker.core.distribution import Distribution, InitialDistribution
 from esker.core.domain import Bounds, ConstraintLayout, Domain, IntegerGrid, LinearConstraints, clip
@@ -14,18 +15,21 @@ from esker.errors import CompositionError, EskerError, InputError, PartError, St
 from esker.fields import part
 from esker.namespace import SINGLE_RUN, Array, Namespace
 from esker.schema import stateful
-from esker.search.archive import Archive
+from esker.search import hookspecs  # noqa: F401 (it declares the hooks)
+from esker.search.archive import INITIAL_ID, Archive
 from esker.search.builder import compute_default_popsize
 from esker.search.context import SearchContext
 from esker.search.evaluations import Evaluations
+from esker.search.loop_proposer import LoopProposer
 from esker.search.loop_search import LoopSearch
 from esker.search.ordering import Ordering
+from esker.search.phase_run import PhaseRun
 from esker.search.protocol import (
     InverseHessian,
     Recommendation,
     Search,
     SearchReport,
-    supports_async,
+    Start,
 )
 from esker.search.stages import Request
 
@@ -46,6 +50,7 @@ lazy from esker_runtime.session.observer import Observer, RunView
 
 # Without OptunaSampler, so that `import *` does not require Optuna.
 __all__ = [
+    "INITIAL_ID",
     "SINGLE_RUN",
     "Archive",
     "Array",
@@ -55,6 +60,7 @@ __all__ = [
     "Choice",
     "Composition",
     "CompositionError",
+    "Condition",
     "ConstraintLayout",
     "Distribution",
     "Domain",
@@ -69,6 +75,7 @@ __all__ = [
     "IntegerGrid",
     "InverseHessian",
     "LinearConstraints",
+    "LoopProposer",
     "LoopSearch",
     "Matrix",
     "Model",
@@ -77,6 +84,8 @@ __all__ = [
     "Optimizer",
     "Ordering",
     "PartError",
+    "Phase",
+    "PhaseRun",
     "Points",
     "Population",
     "Program",
@@ -94,6 +103,7 @@ __all__ = [
     "Slot",
     "SlotFacts",
     "Space",
+    "Start",
     "State",
     "Stop",
     "StoreError",
@@ -112,6 +122,5 @@ __all__ = [
     "register",
     "scipy_method",
     "stateful",
-    "supports_async",
     "testing",
 ]

@@ -43,11 +43,11 @@ from esker_plugins.evolution.terminators.values import EqualValues, TolFun
 from esker_plugins.multiobjective.como import Como
 from esker_plugins.multiobjective.mo_cma import MoCma
 from esker_plugins.multiobjective.portfolio import ParetoPortfolio
+from esker_plugins.proposers.coordinates import SeparableSearch
+from esker_plugins.proposers.multistart_bfgs import MultistartBfgs
+from esker_plugins.proposers.trust_region.proposer import TrustRegion
 from esker_plugins.scheduling.cache import EvaluationCache
-from esker_plugins.scheduling.configurator import RuleBasedConfigurator
-from esker_plugins.scheduling.coordinate_search import SeparableSearch
-from esker_plugins.scheduling.local_search import MultistartBfgs
-from esker_plugins.scheduling.model_search import ModelBasedSearch
+from esker_plugins.scheduling.chooser import Chooser
 from esker_plugins.scheduling.projection import LinearProjection
 from esker_plugins.scheduling.recommendation import MeanRecommender
 
@@ -229,12 +229,14 @@ MO_CMA = replace(
     reference="Igel, Hansen and Roth, CMA for multi-objective optimization (2007)",
     covariance=SuccessCholesky(active=False),
     terminator=(Divergence(), TolX(), NoEffect(along="coordinate"), Condition()),
+    cache=EvaluationCache(),
     multiobjective=MoCma(),
 )
 
 COMO_CMA = replace(
     CMA,
     reference="Touré et al., Uncrowded hypervolume improvement: COMO-CMA-ES (2019)",
+    cache=EvaluationCache(),
     multiobjective=Como(),
 )
 
@@ -246,10 +248,10 @@ AUTO = replace(
     surrogate=LinearQuadratic(gives_up=True, most_terms=350),
     sweep=SeparableSearch(),
     opening=MultistartBfgs(),
-    model=ModelBasedSearch(),
+    model=TrustRegion(),
     cache=EvaluationCache(),
     recommender=MeanRecommender(fit=True),
-    chooser=RuleBasedConfigurator(),
+    chooser=Chooser(),
     multiobjective=ParetoPortfolio(),
 )
 

@@ -178,8 +178,8 @@ def test_stored_attribute_cannot_shadow_a_method(archive_directory, tmp_path):
 @pytest.mark.parametrize(
     "old_text",
     [
-        '"esker_plugins.evolution.boundaries.transform", "SmoothTransform"',
-        '"esker_plugins.evolution.models.dense", "Dense"',
+        '"esker_plugins.boundaries.transform", "SmoothTransform"',
+        '"esker_plugins.models.dense", "Dense"',
     ],
 )
 def test_foreign_class_in_a_complete_file_is_rejected(old_text, archive_directory, tmp_path):

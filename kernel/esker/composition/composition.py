@@ -16,8 +16,16 @@ from esker.composition.parts import (
     resolve_part,
     resolve_part_list,
 )
-from esker.composition.registry import normalize_name, registry
-from esker.composition.slots import PRESET
+from esker.composition.registry import normalize_key, registry
+from esker.composition.schedule import (
+    Phase,
+    ScheduledPart,
+    describe_schedule,
+    expand_schedule,
+    is_schedule,
+    read_schedule,
+)
+from esker.composition.slots import PRESET, SCHEDULE
 from esker.composition.validation import validate_parts
 from esker.errors import CompositionError, suggest_name
 
@@ -28,16 +36,21 @@ class Composition:
     slot: ClassVar[str] = PRESET
     slots: dict[str, Any]  # only the filled ones: a part, or a tuple of parts
     popsize: int | None  # samples per generation; with None, the parts choose
+    phases: tuple[Phase, ...] | None  # the argument `schedule`; None for the default one
     reference: str
 
-    def __init__(self, *, popsize: int | None = None, reference: str = "", **slots: Any) -> None:
+    def __init__(
+        self, *, popsize: int | None = None, reference: str = "", phases: Any = None, **slots: Any
+    ) -> None:
         is_integer = isinstance(popsize, Integral) and not isinstance(popsize, bool)
         if popsize is not None and not (is_integer and popsize >= 1):
             raise CompositionError(f"popsize must be an integer >= 1, got popsize={popsize!r}.")
         filled = {name: parts for name, parts in slots.items() if parts not in (None, ())}
-        vars(self).update(slots=filled, popsize=popsize, reference=str(reference))
+        vars(self).update(slots=filled, popsize=popsize, reference=str(reference), phases=phases)
 
     def __getattr__(self, name: str) -> Any:
+        if name == SCHEDULE and name not in registry.slots:
+            return self.phases
         if name.startswith("_") or name == "slots" or name not in registry.slots:
             raise AttributeError(f"Composition has no slot or attribute {name!r}.")
         return self.slots.get(name, () if registry.slots[name].allows_multiple else None)
@@ -46,14 +59,11 @@ class Composition:
         raise AttributeError(f"A composition is immutable. Use compose(strategy, {name}=...).")
 
     def __replace__(self, **changes: Any) -> Composition:
-        current: dict[str, Any] = self.slots | {
-            "popsize": self.popsize,
-            "reference": self.reference,
-        }
-        return Composition(**current | changes)
+        fields = self.__getstate__()
+        return Composition(**fields.pop("slots") | fields | changes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"slots": self.slots, "popsize": self.popsize, "reference": self.reference}
+        return {name: vars(self)[name] for name in ("slots", "popsize", "reference", "phases")}
 
     def get_slot_parts(self, slot: str) -> list[Any]:
         filling = self.slots.get(slot, ())
@@ -63,7 +73,17 @@ class Composition:
     def slot_parts(self) -> list[tuple[str, Any]]:
         """Each part with its slot, in calling order. The base of a part follows it."""
         outermost = [(slot, part) for slot in registry.slots for part in self.get_slot_parts(slot)]
+        if self.phases:
+            outermost += [
+                (entry.slot, entry.part)
+                for entry in self.scheduled_parts
+                if entry.part is not self.slots.get(entry.slot)
+            ]
         return [(slot, inner) for slot, part in outermost for inner in flatten_part_chain(part)]
+
+    @cached_property
+    def scheduled_parts(self) -> list[ScheduledPart]:
+        return expand_schedule(self.phases, self.slots)
 
     @cached_property
     def loop_parts(self) -> dict[str, Any]:
@@ -98,7 +118,8 @@ class Composition:
         """Return data that `from_dict` reads back. Every part must have a registered name."""
         data: dict[str, Any] = {"reference": self.reference} if self.reference else {}
         data |= {"popsize": int(self.popsize)} if self.popsize else {}
-        return data | {slot: self.describe_slot(slot) for slot in registry.slots}
+        data |= {slot: self.describe_slot(slot) for slot in registry.slots}
+        return data | ({SCHEDULE: describe_schedule(self.phases)} if self.phases else {})
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Composition:
@@ -133,21 +154,24 @@ class Composition:
             if (parts := self.get_slot_parts(slot))
         ]
         lines += [f"popsize: {self.popsize}"] if self.popsize else []
+        if self.phases:
+            lines.append(f"schedule: {', '.join(entry.label for entry in self.scheduled_parts)}")
         return "\n  ".join(["Composition", *lines])
 
 
 def compose(strategy: str | Composition | None = None, /, **changes: Any) -> Composition:
-    """Return a preset or a composition with some of its slots, or its `popsize`, replaced.
+    """Return a preset or a composition with some of its slots, `schedule` or `popsize` replaced.
 
     Parameters
     ----------
     strategy : str or Composition, optional
-        The composition to start from. The default is "auto".
+        The composition to start from. The default is "cma".
     **changes : object
         For each slot, a registered name, a part, None to empty it, or a dict of fields to set on
         its current part. The dict's key "name" selects another part first. A slot that holds
         several parts also takes a list, in which `...` stands for its current parts, or a dict from
-        their names to fields.
+        their names to fields. `schedule` takes a list of `Phase`, in which `...` stands for the
+        default phases.
 
     Returns
     -------
@@ -168,13 +192,15 @@ def compose(strategy: str | Composition | None = None, /, **changes: Any) -> Com
         )
     for name in (base.slots.keys() | changes.keys()) - {*registry.slots, "popsize", "reference"}:
         registry.get_entries(PRESET)  # an installed plugin may register the slot
-        if name not in registry.slots:
-            hint = suggest_name(name, [*registry.slots, "popsize"])
+        if name not in (*registry.slots, SCHEDULE):
+            hint = suggest_name(name, [*registry.slots, SCHEDULE, "popsize"])
             raise CompositionError(f'There is no slot "{name}". {hint}')
     composition = base
     for index, (name, choice) in enumerate(changes.items()):
         updates = {name: choice}
-        if name in registry.slots:
+        if name == SCHEDULE and is_schedule(choice):
+            updates = {"phases": read_schedule(choice)}
+        elif name in registry.slots:
             updates = _resolve_change(composition, name, choice, list(changes)[:index])
         composition = composition.__replace__(**updates)
     if changes and "reference" not in changes:  # it no longer describes the algorithm
@@ -206,8 +232,3 @@ def _resolve_change(base: Composition, name: str, choice: Any, chosen: list[str]
         for slot, held in contents.items()
         if held
     }
-
-
-def normalize_key(key: str) -> str:
-    """Return a key from a file in lower case, and with _ for -."""
-    return normalize_name(key).replace("-", "_")

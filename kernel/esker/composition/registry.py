@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 lazy import difflib
 lazy from importlib.metadata import EntryPoint, entry_points
 
-from esker.composition.slots import CORE_SLOTS, PRESET, Slot
+from esker.composition.slots import CONDITION, CORE_SLOTS, PRESET, SCHEDULE, Slot
 from esker.core.discovery import HOOK_SPECS, find_hook_implementations
 from esker.errors import CompositionError, suggest_name
 from esker.fields import get_parameters
@@ -92,6 +92,10 @@ class Registry:
             raise CompositionError(" ".join([message, *self.load_errors]))
         return entries[match].item
 
+    def get_condition(self, name: str) -> Any:
+        """It runs in every batch, so it skips the steps of `find`."""
+        return self._entries[CONDITION][name].item
+
     def get_keywords(self, kind: str, name: str) -> tuple[str, ...]:
         return self._keywords.get((kind, name), ())
 
@@ -112,15 +116,16 @@ class Registry:
 
     def find_slots(self, item: Any) -> tuple[str, ...]:
         """Return the slots that a part declares, or else the first whose hook it implements."""
+        item = item[0] if type(item) is tuple and item else item  # the phases of a schedule
         cls, slots = item if isinstance(item, type) else type(item), self.slots
         if declared := _to_tuple(getattr(cls, "slot", None) or ()):
-            for name in set(declared) - {*slots, PRESET}:
+            for name in set(declared) - {*slots, PRESET, SCHEDULE, CONDITION}:
                 hint = suggest_name(name, slots)
                 raise CompositionError(f'{cls.__name__} declares the unknown slot "{name}". {hint}')
             return declared
         hooks = find_hook_implementations(cls)
         candidates = [
-            name for name, slot in slots.items() if slot.is_inferred and slot.hook in hooks
+            name for name, slot in slots.items() if slot.is_inferred and slot.accepts_hooks(hooks)
         ]
         if not candidates:
             raise CompositionError(
@@ -192,6 +197,11 @@ def normalize_name(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
+def normalize_key(key: str) -> str:
+    """Return a key from a file in lower case, and with _ for -."""
+    return normalize_name(key).replace("-", "_")
+
+
 def normalize_term(term: str) -> str:
     """Return `term` without case and punctuation, so that "(1+1)-ES" equals "1+1 es"."""
     return re.sub(r"[^\w+]|_", "", term.casefold())
@@ -213,14 +223,15 @@ registry = Registry()
 
 
 def register(name: str, item: Any, keywords: Iterable[str] = ()) -> None:
-    """Give a name to a part, a composition or a new slot.
+    """Give a name to a part, a composition, a condition or a new slot.
 
     Parameters
     ----------
     name : str
         The name for `compose`, `strategy=` and the command.
     item : object
-        A part (a class or an instance), a `Composition`, which becomes a preset, or a `Slot`.
+        A part (a class or an instance), a `Composition`, which becomes a preset, a `Condition`
+        or a `Slot`.
     keywords : iterable of str, optional
         Terms that `esker list` and the suggestions for an unknown name also match, in addition to
         the attribute `keywords` of a part's class.

@@ -1,11 +1,14 @@
-"""A slot is a role in a composition. The core declares seven, and plugins register the others."""
+"""A slot is a role in a composition. The core declares eight, and plugins register the others."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from esker.core.domain import ConstraintLayout, Domain
 
-PRESET = "preset"  # the kind under which whole compositions are registered
+# The kinds under which compositions, schedules and conditions are registered.
+PRESET, SCHEDULE, CONDITION = "preset", "schedule", "condition"
+PROPOSER = "proposer"
+LAYER_HOOKS = ("wrap_search", "propose_points", "plan_restart", "repair_points")
 
 
 class SlotFacts(NamedTuple):
@@ -19,7 +22,7 @@ class SlotFacts(NamedTuple):
 class Slot(NamedTuple):
     """One role in an algorithm. Pass it to `register` to add a slot of your own."""
 
-    hook: str  # each part in the slot implements it; with "wrap_search", the slot is a layer
+    hook: str  # each part in the slot implements it
     order: int  # parts are called in ascending order, and each layer wraps those before it
     description: str
     is_required: bool = False
@@ -31,7 +34,11 @@ class Slot(NamedTuple):
 
     @property
     def is_layer(self) -> bool:
-        return self.hook == "wrap_search"
+        """Whether its part works outside of the loop. It may then implement `wrap_search`."""
+        return self.hook in LAYER_HOOKS
+
+    def accepts_hooks(self, hooks: Collection[str]) -> bool:
+        return self.hook in hooks or (self.is_layer and "wrap_search" in hooks)
 
 
 CORE_SLOTS = frozendict(
@@ -48,4 +55,5 @@ CORE_SLOTS = frozendict(
         is_active=lambda facts: facts.domain.has_bounds,
     ),
     terminator=Slot("terminate", 200, "ends a run that has converged", allows_multiple=True),
+    proposer=Slot("propose_points", 301, "searches first, until it stops"),
 )

@@ -52,10 +52,15 @@ def _validate_hooks(parts: SlotParts) -> None:
     owners: dict[str, tuple[str, Any]] = {}
     for name, part in parts:
         hooks = find_hook_implementations(type(part))
-        if slots[name].hook not in hooks:
+        if not slots[name].accepts_hooks(hooks):
             raise CompositionError(
                 f"The {name} must be a registered name, or a part whose method "
                 f"{slots[name].hook} is marked with @esker.hookimpl, got {part!r}."
+            )
+        if "propose_points" in hooks and "start" in hooks:
+            raise CompositionError(
+                f"{_format(name, part)} implements start, which only the loop calls. Rename it to "
+                "start_phase."
             )
         for hook in (hook for hook in hooks if HOOK_SPECS[hook].is_firstresult):
             owner = owners.setdefault(hook, (name, part))

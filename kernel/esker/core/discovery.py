@@ -15,6 +15,7 @@ class HookSpec(NamedTuple):
     function: Any
     arguments: tuple[str, ...]
     is_firstresult: bool
+    common_arguments: tuple[str, ...]  # the same for all hooks of a group, such as the loop's
 
 
 class Implementation(NamedTuple):
@@ -30,7 +31,8 @@ HOOK_SPECS: dict[str, HookSpec] = {}
 def add_hookspec(function: Any, common_arguments: tuple[str, ...] = COMMON_ARGUMENTS) -> None:
     code = function.__code__
     arguments = (*code.co_varnames[: code.co_argcount], *common_arguments)
-    HOOK_SPECS[code.co_name] = HookSpec(function, arguments, function.esker_spec["firstresult"])
+    is_firstresult = function.esker_spec["firstresult"]
+    HOOK_SPECS[code.co_name] = HookSpec(function, arguments, is_firstresult, common_arguments)
 
 
 for candidate in vars(hookspecs).values():
@@ -48,9 +50,12 @@ def _discover_hooks(*classes: type) -> dict[str, list[Implementation]]:
         for hook, caller in vars(manager.hook).items()
     }
     for cls in classes:
-        for hook in HOOK_SPECS:
-            is_marked = any(impl.owner is cls for impl in found.get(hook, ()))
-            if not is_marked and callable(getattr(cls, hook, None)):
+        marked = {hook for hook in found if any(impl.owner is cls for impl in found[hook])}
+        # Only hooks of the same group count, so that a new group never breaks a part.
+        groups = {HOOK_SPECS[hook].common_arguments for hook in marked}
+        for hook, spec in HOOK_SPECS.items():
+            is_related = not groups or spec.common_arguments in groups
+            if is_related and hook not in marked and callable(getattr(cls, hook, None)):
                 raise CompositionError(
                     f"{cls.__name__}.{hook} has the name of a hook but no marker, so it would "
                     "never be called. Decorate it with @esker.hookimpl, or rename it."

@@ -57,3 +57,10 @@ class Distribution:
     def set_coordinate_scaling(self, coordinate_scaling: Vector | float) -> None:
         self.coordinate_scaling = coordinate_scaling
         self.update(self.mean, self.sigma)
+
+
+def split_covariance(matrix: Matrix) -> tuple[Vector, Matrix]:
+    """Return the standard deviations and the correlation matrix."""
+    with np.errstate(all="ignore"):  # a run may have diverged
+        deviations = np.sqrt(matrix.diagonal())
+        return deviations, matrix / deviations / deviations[:, None]

@@ -23,6 +23,7 @@ class RunStatus:
     deadline = Alias[float]("tracker.deadline")  # by time.monotonic()
     best_point = Alias[Vector | None]("tracker.best_point")
     best_value = Alias[float]("tracker.best_value")
+    best_id = Alias[int]("tracker.best_id")
     best_violation = Alias[float]("tracker.best_violation")
     constraint_layout = Alias[ConstraintLayout]("tracker.ordering.layout")
     is_noisy = Alias[bool]("tracker.is_noisy")

@@ -1,31 +1,22 @@
-"""The `wrap_search` hook, and the context that a layer receives."""
+"""The facts of a run, as its layers and proposers receive them."""
 
-# mypy: disable-error-code="empty-body"
-
-from typing import Protocol
+from typing import Any
 
 import attrs
 import numpy as np
 
 from esker.composition.composition import Composition
+from esker.composition.registry import registry
+from esker.composition.slots import SlotFacts
 from esker.composition.validation import round_up_popsize
-from esker.core.discovery import add_hookspec
 from esker.core.distribution import InitialDistribution
 from esker.core.domain import Domain
-from esker.core.hookspecs import hookspec
 from esker.core.state import RunStatus
-from esker.core.types import Points, Vector
+from esker.core.types import Points, Signals, Vector
+from esker.fields import Alias
 from esker.search.loop_search import LoopSearch
 from esker.search.ordering import Ordering
-from esker.search.protocol import Search
-
-
-class SearchFactory(Protocol):
-    latest_loop: LoopSearch
-
-    def create_search(self, context: SearchContext) -> Search: ...
-
-    def sample_extra_points(self, layer_slots: tuple[str, ...]) -> Points: ...
+from esker.search.protocol import Search, Start
 
 
 @attrs.frozen(eq=False)
@@ -35,16 +26,25 @@ class SearchContext:
     To start searches with other parts, call `attrs.evolve(inner, composition=...)`.
     """
 
-    factory: SearchFactory
-    layer_slots: tuple[str, ...]  # those that are still to be wrapped around the loop
+    builder: Any
     composition: Composition
     domain: Domain
+    space: Any  # a `toolkit.SearchSpace`
     initial: InitialDistribution
     popsize: int
     batch_size: int  # the number of points that the user can evaluate at once
     status: RunStatus
     ordering: Ordering
-    rng: np.random.Generator = attrs.field(default=None)  # the layer's own stream
+    max_order: float  # the wrapped search has the slots of a lower order
+    scheduler: Any = None
+    start: Start | None = None
+    signals: Signals = attrs.Factory(dict)
+    searches: dict[float, Any] = attrs.Factory(dict)  # that this phase has started, by slot order
+    rng: np.random.Generator = attrs.field(default=None)  # the part's own stream
+
+    latest_loop = Alias[LoopSearch | None]("builder.latest_loop")
+    issued_counts = Alias[dict[str, int]]("builder.issued_counts")  # by the name of the phase
+    is_async = Alias[bool]("builder.is_async")  # points are issued whatever is pending
 
     def __call__(
         self, mean: Vector | None = None, sigma: float | None = None, popsize: int | None = None
@@ -56,25 +56,37 @@ class SearchContext:
             self,
             initial=initial._replace(sigma=sigma or initial.sigma),
             popsize=round_up_popsize(parts, popsize or self.popsize),
+            start=self.start if mean is None else None,
         )
-        return self.factory.create_search(context)
+        search: Search = self.builder.create_search(context)
+        return search
 
-    @property
-    def latest_loop(self) -> LoopSearch:
-        """The loop that was started last."""
-        return self.factory.latest_loop
+    def create_loop_context(self) -> SearchContext:
+        """Return a context that starts the loop alone, without layers."""
+        return attrs.evolve(self, max_order=1)
+
+    def summarize(self) -> Start:
+        """Return the summary of the latest phase that has one, or sigma0 around the best point."""
+        best_point = self.status.best_point
+        initial = self.initial if best_point is None else self.initial.move_to(best_point)
+        return (
+            self.scheduler.summarize() or self.scheduler.requested_context.start or Start(initial)
+        )
+
+    def is_slot_active(self, slot: str) -> bool:
+        facts = SlotFacts(self.domain, self.ordering.layout, self.composition.slots)
+        return registry.slots[slot].is_active(facts)
+
+    def get_searches(self) -> list[Any]:
+        """Return the distinct searches that have been started within it, outermost first."""
+        orders = sorted((order for order in self.searches if order < self.max_order), reverse=True)
+        return list({id(self.searches[order]): self.searches[order] for order in orders}.values())
 
     def sample_extra_points(self) -> Points:
         """Return some points from the wrapped search that belong to none of its batches."""
-        return self.factory.sample_extra_points(self.layer_slots)
-
-
-@hookspec
-def wrap_search(inner: SearchContext) -> Search:
-    """Return a search that runs others, such as restarts. It takes no common arguments.
-
-    `inner(mean=..., sigma=..., popsize=...)` starts the search that the layer wraps.
-    """
-
-
-add_hookspec(wrap_search, common_arguments=())
+        for search in self.get_searches():
+            sample = getattr(search, "sample_extra_points", None)
+            if sample and (points := sample()) is not None:
+                return points  # type: ignore[no-any-return]
+        center = self.initial.point if self.status.best_point is None else self.status.best_point
+        return self.space.sample_points(center, self.popsize, self.rng)  # type: ignore[no-any-return]

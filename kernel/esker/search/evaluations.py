@@ -25,14 +25,19 @@ class Evaluations:
 
     def __getitem__(self, rows: slice | Rows | list[int]) -> Evaluations:
         """Return the rows of a slice, an index array or a mask."""
-        indices = np.arange(len(self))[rows].tolist()
+        ids, details = self.ids, self.details
+        if isinstance(rows, slice):
+            ids, details = ids[rows], details and details[rows]
+        else:
+            indices = np.arange(len(self))[rows].tolist()
+            ids, details = [ids[i] for i in indices], details and [details[i] for i in indices]
         return Evaluations(
-            [self.ids[index] for index in indices],
+            ids,
             self.points[rows],
             self.values[rows],
             None if self.constraints is None else self.constraints[rows],
             None if self.outputs is None else self.outputs[rows],
-            self.details and [self.details[index] for index in indices],
+            details,
         )
 
     @staticmethod
@@ -49,6 +54,12 @@ class Evaluations:
             _concatenate_column(tables, [table.outputs for table in tables]),
             [*(table.details or [None] * len(table)) for table in tables] if has_details else None,
         )
+
+    def fill_constraints(self, count: int) -> Evaluations:
+        """Rows that failed before the first constraints arrived have no such column."""
+        if self.constraints is None and count:
+            return attrs.evolve(self, constraints=np.full((len(self), count), np.nan))
+        return self
 
     def sort_by_id(self) -> Evaluations:
         return self[np.argsort(self.ids, kind="stable")]

@@ -3,12 +3,12 @@
 import numpy as np
 
 from esker.core import mapping
+from esker.core.distribution import InitialDistribution, split_covariance
 from esker.core.loop import Loop
 from esker.core.population import EvaluatedPoints
 from esker.core.state import State
 from esker.core.types import Points, Rows, Stop, Vector
 from esker.search.evaluations import Evaluations
-from esker.search.steady_state import SteadyState
 
 
 class LoopSearch:
@@ -19,7 +19,6 @@ class LoopSearch:
         self.batch_count = 0  # told to this search, or to an evaluation stage around it
         self.batch_points: Points | None = None  # between `ask` and `tell`
         self.seeds: Rows | None = None  # that an evaluation stage requests for its pending batch
-        self.steady_state = SteadyState(loop)
         self.needs_info = any("info" in getattr(part, "needs", ()) for part in loop.parts.values())
 
     @property
@@ -29,13 +28,6 @@ class LoopSearch:
     @property
     def state(self) -> State:
         return self.loop.state
-
-    @property
-    def supports_async(self) -> bool:
-        loop = self.loop
-        parts = (part for key, part in loop.parts.items() if key not in loop.inactive_keys)
-        needs_barrier = any("needs_barrier" in getattr(part, "provides", ()) for part in parts)
-        return not (needs_barrier or self.get_stage_keys())
 
     def get_stage_keys(self) -> list[str]:
         """A part that provides "evaluates_once" always requests each row once, so it needs none."""
@@ -54,17 +46,9 @@ class LoopSearch:
             or evaluations.outputs is not None
             or self.needs_info
         ):
-            population.columns |= self._get_columns(evaluations)
+            population.columns |= self.get_columns(evaluations)
         self.batch_count += 1
         self.loop.update(population)
-
-    def ask_async(self, count: int) -> Points:
-        return self._get_steady_state().ask(count)
-
-    def tell_async(self, evaluations: Evaluations) -> None:
-        """Rows that this loop did not issue, such as those of an earlier restart, are ignored."""
-        points, columns = evaluations.points, self._get_columns(evaluations)
-        self.batch_count += self._get_steady_state().tell(points, evaluations.values, columns)
 
     def sample_extra_points(self) -> Points:
         """Return `popsize` points that belong to no generation."""
@@ -75,7 +59,7 @@ class LoopSearch:
     def inject(self, evaluations: Evaluations) -> None:
         """Add evaluated points to the next ranking."""
         points, n = evaluations.points, self.state.n
-        columns = self._get_columns(evaluations)
+        columns = self.get_columns(evaluations)
         if points.shape[1] > n:
             columns["labels"] = points[:, n:]
         x = mapping.map_points_to_samples(self.loop.hooks, points[:, :n])
@@ -92,21 +76,21 @@ class LoopSearch:
         point: Vector = self.map_samples(self.state.mean[None])[0].copy()
         return point
 
-    def move_distribution(self, point: Vector, sigma: float) -> None:
-        """Centre the distribution on `point`, which may include labels."""
-        state, n = self.state, self.state.n
-        mean = mapping.map_points_to_samples(self.loop.hooks, point[None, :n].copy())[0]
-        state.distribution.update(mean, sigma)
-        if len(point) > n:
-            state.labels = point[n:].copy()
+    def summarize(self, has_correlations: bool) -> InitialDistribution:
+        """Return the distribution as data. Without `has_correlations`, n may be too large for C."""
+        state = self.state
+        directions, correlation = getattr(state.model, "directions", None), None
+        deviations = state.model.deviations() if directions is None else 1.0
+        if has_correlations:
+            deviations, correlation = split_covariance(state.model.matrix())
+        parts = self.loop.parts.values() if state.domain.choices else ()
+        probabilities = next((p.probabilities for p in parts if hasattr(p, "probabilities")), None)
+        mean, scaling = self.get_mean_point()[: state.n], deviations * state.scale / state.sigma
+        return InitialDistribution(
+            mean, state.sigma, scaling, correlation, state.labels, probabilities, 0, directions
+        )
 
-    def _get_steady_state(self) -> SteadyState:
-        if self.batch_points is not None:
-            self.steady_state.add_samples(self.batch_points, is_issued=True)
-            self.batch_points = None
-        return self.steady_state
-
-    def _get_columns(self, evaluations: Evaluations) -> dict[str, Points]:
+    def get_columns(self, evaluations: Evaluations) -> dict[str, Points]:
         columns = {"constraints": evaluations.constraints, "outputs": evaluations.outputs}
         if self.needs_info:
             info = columns["info"] = np.empty((len(evaluations), 1), dtype=object)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import attrs
 
+from esker.core.distribution import InitialDistribution
 from esker.core.types import Matrix, Points, Stop, Vector
 from esker.search.evaluations import Evaluations
 
@@ -17,13 +18,6 @@ class Search(Protocol):
     report                 a `SearchReport`
     sample_extra_points()  returns points beyond the batch, or None to leave that to inner searches
     inject(evaluations)    receives evaluations that belong to no batch
-    has_auxiliary_batch    true while the pending batch must not count as a generation
-    ask_async(count)       returns at most `count` points, whatever is still pending
-    tell_async(evaluations)  receives any rows that it issued, sorted by id, in any grouping
-    supports_async         false while the two methods above must not be used
-
-    The run switches to the last two methods, for good, when it first needs points beyond a batch.
-    The rows of that batch then arrive through `tell_async` too. A cancelled row never arrives.
     """
 
     @property
@@ -36,10 +30,13 @@ class Search(Protocol):
         """Receive one row for each point of the batch, in the same order."""
 
 
-def supports_async(search: object) -> bool:
-    """Return whether the run can call `ask_async` and `tell_async` on `search`."""
-    has_methods = hasattr(search, "ask_async") and hasattr(search, "tell_async")
-    return has_methods and bool(getattr(search, "supports_async", True))
+class Start(NamedTuple):
+    """Where a search begins: its predecessor's summary, or the state of a rebuilt run."""
+
+    distribution: InitialDistribution
+    popsize: int | None = None
+    evaluations: Evaluations | None = None  # that join the loop's first ranking
+    is_resumed: bool = False  # the loop was running, so the searches before it are skipped
 
 
 class Recommendation(NamedTuple):
@@ -59,9 +56,11 @@ class InverseHessian(NamedTuple):
 
 @attrs.define(eq=False)
 class SearchReport:
-    """A search updates its own report, and the run reads it after each `ask` and `tell`."""
+    """A part updates its own attribute `report`, and the run reads it after each result."""
 
     is_noisy: bool = False  # then no single evaluation counts as the best
     recommendation: Recommendation | None = None
-    reserved_evaluation_count: int = 0  # the end of the budget, which extra points must not use
+    reserved_evaluation_count: int = 0  # the end of the budget, which later phases must not use
+    defers_stop: bool = False  # the part needs more evaluations before the run ends
+    restarts_later_phases: bool = False  # the scheduler does that, and resets it
     inverse_hessian: InverseHessian = attrs.Factory(InverseHessian)

@@ -1,135 +1,128 @@
-"""A whole run in the coordinates of the search: the nested searches, and their tracker."""
+"""A whole run in the coordinates of the search: its scheduler, and its tracker."""
 
+import math
 from typing import Any
 
 import attrs
-import numpy as np
 
 from esker.composition.composition import Composition
-from esker.composition.parts import format_part
 from esker.composition.registry import registry
 from esker.composition.slots import SlotFacts
+from esker.core.discovery import find_hook_implementations
 from esker.core.distribution import InitialDistribution
-from esker.core.domain import Bounds, ConstraintLayout, Domain
+from esker.core.domain import ConstraintLayout
 from esker.core.state import RunStatus, State
-from esker.core.types import Points
-from esker.errors import CompositionError, PartError
+from esker.core.types import Stop
+from esker.errors import CompositionError
 from esker.search.archive import Archive
-from esker.search.builder import SearchBuilder, choose_popsize, get_slot_of_key, is_slot_active
+from esker.search.builder import SearchBuilder, choose_popsize, get_slot_of_key, split_schedule
 from esker.search.context import SearchContext
 from esker.search.evaluations import Evaluations
-from esker.search.protocol import InverseHessian, Search, SearchReport
+from esker.search.loop_proposer import LoopProposer, supports_async_loop
+from esker.search.loop_search import LoopSearch
+from esker.search.protocol import InverseHessian, Start
+from esker.search.scheduler import Result, Scheduler
 from esker.search.tracker import RunTracker
 
 
 class Run:
-    """Data flows down as `Evaluations`. Upwards, the run reads the layers' reports."""
+    """Data flows down as `Evaluations`. Upwards, the run reads the parts' reports."""
 
-    search: Search
-    layer_row_count: int  # told asynchronously since the latest generation, and used by no loop
+    scheduler: Scheduler
+    plain_loop: LoopSearch | None  # if the schedule is that loop alone, it needs no scheduler
+    other_row_count: int  # since the latest generation, and used by no loop
 
     def __init__(
         self,
         composition: Composition,
-        domain: Domain,
-        initial: InitialDistribution,
+        space: Any,
         tracker: RunTracker,
         builder: SearchBuilder,
         worker_count: int = 1,
     ) -> None:
+        """Call `start_search` once the archive holds the earlier evaluations."""
         self.tracker, self.builder = tracker, builder
         self.context = SearchContext(
             builder,
-            tuple(name for name, slot in registry.slots.items() if slot.is_layer),
             composition,
-            domain,
-            initial,
-            composition.popsize or choose_popsize(composition, len(initial.point)),
-            composition.popsize or (worker_count if worker_count > 2 else 1),
+            space.domain,
+            space,
+            space.initial,
+            composition.popsize or choose_popsize(composition, len(space.initial.point)),
+            composition.popsize or worker_count,
             RunStatus(tracker),
             tracker.ordering,
+            max_order=math.inf,
         )
-        self.point_bounds = Bounds(  # with the ranges of the labels
-            np.concatenate((domain.lower, np.zeros(len(domain.choices)))),
-            np.concatenate((domain.upper, np.subtract(domain.choices, 1))),
-        )
-        self.has_bounds = domain.has_bounds or bool(domain.choices)
+        parts = (type(entry.part) for entry in composition.scheduled_parts)
+        hooks = [*(*found for found in find_hook_implementations(cls).values()) for cls in parts]
+        has_reader = any("archive" in hook.arguments for hook in hooks)
+        builder.needs_archive = has_reader or composition.needs("archive")
+        tracker.archive = Archive(space) if builder.needs_archive else None
         self.require_slots(tracker.ordering.layout)
-        self._start_search()
-
-    @property
-    def state(self) -> State:
-        return self.builder.latest_loop.loop.state
 
     @property
     def generation(self) -> int:
-        """The generations of all loops, plus the batches that layers evaluated on their own."""
-        builder = self.builder
-        return builder.finished_generation_count + builder.latest_loop.loop.state.generation
+        """The generations of all loops, plus the batches of the other phases."""
+        count, loop_search = self.builder.finished_generation_count, self.builder.latest_loop
+        return count + loop_search.loop.state.generation if loop_search else count
 
     @property
-    def reports(self) -> list[SearchReport]:
-        """Innermost first."""
-        return [s.report for s in self.builder.layer_searches.values() if hasattr(s, "report")]
+    def stop(self) -> Stop | None:
+        return self.plain_loop.loop.stop if self.plain_loop else self.scheduler.stop
 
-    def ask(self) -> Points:
-        points = self.search.ask()
-        return self._validate_points(points) if self.builder.layer_searches else points
+    @property
+    def supports_async(self) -> bool:
+        """Whether the search can go on proposing while any of its points are pending."""
+        if self._supports_async is None:
+            builder, scheduler = self.builder, self.scheduler
+            was_async, builder.is_async = builder.is_async, True
+            context, builder.is_async = scheduler.configure_context(), was_async
+            others = [p for p in scheduler.phases if type(p.part) is not LoopProposer]
+            has_barrier = any(phase.is_sequential and phase.has_barrier for phase in others)
+            self._supports_async = supports_async_loop(context) and not has_barrier
+        return self._supports_async
 
-    def ask_async(self, count: int) -> Points:
-        search: Any = self.search
-        points = search.ask_async(count)
+    def start_search(self, start: Start | None = None, **changes: Any) -> None:
+        """Build the search from the archive, in place of any earlier one. The counts continue."""
+        if hasattr(self, "scheduler"):
+            self.scheduler.discard_phases()
+        self.context, self.start = attrs.evolve(self.context, **changes), start
+        self.inverse_hessian, self.other_row_count = InverseHessian(), 0
+        self._supports_async: bool | None = None
+        context = attrs.evolve(self.context, start=start)
+        self.scheduler = Scheduler(context, split_schedule(context)[0])
+        self.scheduler.update_stop()
         self._read_reports()
-        if len(points) > count:
-            raise PartError(f"ask_async({count}) of {search!r} returned {len(points)} points.")
-        return self._validate_points(points) if len(points) else np.empty((0, 0))
-
-    def tell_async(self, evaluations: Evaluations) -> None:
-        """Rows that no loop uses count as a generation when they outnumber the pending points."""
-        search: Any = self.search
-        tracker, builder = self.tracker, self.builder
-        tracker.calibrate_ordering(evaluations)
-        loop_search, batch_count = builder.latest_loop, builder.latest_loop.batch_count
-        search.tell_async(evaluations)
-        if loop_search.batch_count == batch_count:
-            self.layer_row_count += len(evaluations)
-            if self.layer_row_count > tracker.issued_count - tracker.evaluation_count:
-                builder.finished_generation_count += 1
-                self.layer_row_count = 0
-        self._read_reports()
-
-    def sample_extra_points(self) -> Points:
-        return self._validate_points(self.builder.sample_extra_points(self.context.layer_slots))
+        first, *others = self.scheduler.phases
+        is_alone = not (others or self.context.composition.phases or self.builder.needs_archive)
+        is_plain = is_alone and type(first.part) is LoopProposer and first.part.is_plain
+        self.plain_loop = self.builder.latest_loop if is_plain else None
 
     def record(self, evaluations: Evaluations) -> None:
-        """Give evaluations to the tracker as they arrive, before `tell` or `inject`."""
+        """Give evaluations to the tracker as they arrive, before `observe`."""
         self.tracker.update_incumbent(evaluations)
         if evaluations.outputs is not None:
             self.tracker.ordering.observe(evaluations)
         if self.tracker.archive:
             self.tracker.archive.add(evaluations)
 
-    def tell(self, batch: Evaluations) -> None:
-        if batch.constraints is not None:
-            self.tracker.calibrate_ordering(batch)
-        builder = self.builder
-        if not builder.layer_searches:
-            self.search.tell(batch)
-            return
-        loop_search, batch_count = builder.latest_loop, builder.latest_loop.batch_count
-        layers = builder.layer_searches.values()
-        is_auxiliary = any(getattr(layer, "has_auxiliary_batch", False) for layer in layers)
-        self.search.tell(batch)
-        if loop_search.batch_count == batch_count and not is_auxiliary:
-            builder.finished_generation_count += 1
-        self._read_reports()
-
-    def inject(self, evaluations: Evaluations, loop_rows: Evaluations | None = None) -> None:
-        """Pass evaluations that belong to no batch to the layers, and `loop_rows` to the loop."""
-        for search in list(self.builder.layer_searches.values()):
-            if hasattr(search, "inject"):
-                search.inject(evaluations)
-        self.builder.latest_loop.inject(loop_rows or evaluations)
+    def observe(self, results: list[Result]) -> None:
+        """Rows that no loop uses count as a generation when they outnumber the pending points."""
+        tracker, builder = self.tracker, self.builder
+        own = [rows for batch, _, rows in results if batch and batch.owner]
+        if own and tracker.ordering.layout.size:
+            tracker.calibrate_ordering(Evaluations.concatenate(own))
+        loop_search = builder.latest_loop
+        batch_count = loop_search and loop_search.batch_count
+        self.scheduler.observe(results)
+        parts = (batch.phase.part for batch, _, _ in results if batch)
+        is_auxiliary = all(getattr(part, "is_auxiliary", False) for part in parts)
+        if not is_auxiliary and batch_count == (loop_search and loop_search.batch_count):
+            self.other_row_count += sum(map(len, own))
+            if self.other_row_count > tracker.issued_count - tracker.evaluation_count:
+                builder.finished_generation_count += 1
+                self.other_row_count = 0
         self._read_reports()
 
     def require_slots(self, layout: ConstraintLayout) -> None:
@@ -145,82 +138,39 @@ class Run:
 
     def activate_slots(self) -> None:
         """Start the parts that have become active, as when the first constraints arrive."""
-        loop, context = self.builder.latest_loop.loop, self._get_current_context()
-        for key in sorted(loop.inactive_keys):
+        loop_search = self.builder.latest_loop
+        for key in sorted(loop_search.loop.inactive_keys) if loop_search else ():
             slot = get_slot_of_key(key)
-            if registry.slots[slot].required_for and is_slot_active(slot, context):
-                loop.activate_part(key)
-
-    def get_active_labels(self) -> dict[str, str]:
-        """Return the formatted parts of each slot that is in use, except the terminators."""
-        context, loop = self._get_current_context(), self.builder.latest_loop.loop
-        labels = {
-            slot: label
-            for slot, label in context.composition.labels.items()
-            if slot not in loop.inactive_keys and is_slot_active(slot, context)
-        }
-        for key, part in loop.parts.items():
-            is_active = "." in key and key not in loop.inactive_keys
-            if is_active and (slot := get_slot_of_key(key)) != "terminator":
-                label = format_part(slot, part)
-                labels[slot] = f"{labels[slot]}, {label}" if slot in labels else label
-        return {slot: labels[slot] for slot in registry.slots if slot in labels}
-
-    def restart(self, initial: InitialDistribution, sigma: float) -> None:
-        """Replace all searches, and keep the counts. The first loop starts with `sigma`."""
-        builder, self.context = self.builder, attrs.evolve(self.context, initial=initial)
-        builder.finished_generation_count = self.generation
-        builder.resume_point = initial._replace(sigma=sigma), self.context.popsize
-        del builder.latest_loop
-        self._start_search()
+            if (
+                loop_search
+                and registry.slots[slot].required_for
+                and self.context.is_slot_active(slot)
+            ):
+                loop_search.loop.activate_part(key)
 
     def reset(self, initial: InitialDistribution) -> None:
-        """Begin a new run. Without layers, the loop is reused, which is much faster."""
+        """Begin a new run. A plain loop is reused, which is much faster."""
+        builder, loop_search = self.builder, None if self.builder.is_async else self.plain_loop
         self.tracker.clear()
-        context = self.context = attrs.evolve(self.context, initial=initial)
-        builder, self.builder.resume_point = self.builder, None
-        is_single_loop = self.search is builder.latest_loop and not self.tracker.archive
-        if is_single_loop and builder.latest_loop.steady_state.sampled_generation < 0:
-            slots = self.state.filled_slots
+        self.tracker.archive = Archive(self.context.space) if builder.needs_archive else None
+        builder.issued_counts, builder.evaluation_counts, builder.is_async = {}, {}, False
+        if loop_search:
+            context = self.context = attrs.evolve(self.context, initial=initial)
+            slots = loop_search.state.filled_slots
             state = State(context.domain, initial, context.popsize, context.status, slots)
-            builder.latest_loop.loop.start(state)
-            builder.latest_loop.batch_points = None
+            loop_search.loop.start(state)
+            phase = self.scheduler.phases[0]
+            loop_search.batch_points, phase.open_batch, phase.pending_count = None, None, 0
         else:
-            self.tracker.archive = None
-            self._start_search()
+            self.start_search(initial=initial)
         builder.finished_generation_count, builder.run_count = 0, 1
-
-    def _start_search(self) -> None:
-        builder, context, loop_count = self.builder, self.context, self.builder.loop_count
-        if context.composition.needs("archive") and not self.tracker.archive:
-            self.tracker.archive = Archive(len(context.initial.point))
-        self.inverse_hessian, self.layer_row_count = InverseHessian(), 0
-        self.search = builder.create_search(context)
-        if builder.loop_count == loop_count:  # no layer has started a loop, but `state` needs one
-            builder.create_search(attrs.evolve(context, layer_slots=()))
-        self._read_reports()
 
     def _read_reports(self) -> None:
         tracker, recommendation = self.tracker, None
-        for report in self.reports:
+        for report in self.scheduler.reports:
             tracker.is_noisy |= report.is_noisy
             recommendation = recommendation or report.recommendation
             if report.inverse_hessian.value < self.inverse_hessian.value:
                 self.inverse_hessian = report.inverse_hessian
         if recommendation and recommendation is not tracker.recommendation:
             tracker.set_recommendation(recommendation)
-
-    def _get_current_context(self) -> SearchContext:
-        return attrs.evolve(self.context, composition=self.builder.composition)
-
-    def _validate_points(self, points: Points) -> Points:
-        """Layers do not pass through the boundary handler, so their points are checked here."""
-        points, bounds = np.asarray(points, dtype=float), self.point_bounds
-        has_shape = points.shape[1:] == bounds.lower.shape and len(points)
-        if not has_shape or (self.has_bounds and not bounds.contains_points(points)):
-            raise PartError(
-                f"A search from wrap_search must ask for a (k, {len(bounds.lower)}) array of "
-                f"points within the bounds, got {points!r:.300}. Clip them to "
-                "inner.domain.lower and inner.domain.upper."
-            )
-        return points

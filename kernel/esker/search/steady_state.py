@@ -1,18 +1,18 @@
 """The loop without a barrier: a generation is whichever rows have arrived."""
 
-import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from esker.core import mapping
-from esker.core.loop import Loop
 from esker.core.population import Population, compute_steps
 from esker.core.types import Points, Vector
+from esker.search.evaluations import Evaluations
+from esker.search.loop_search import LoopSearch
 
 MAX_AGE = 20  # in generations; an older sample says nothing about the current distribution
 MAX_CONCURRENT_AGE = 2  # an older sample may be lost, so it must not enlarge the generations
-MAX_CANCELLED_COUNT = 1000
 
 
 class Sample(NamedTuple):
@@ -28,66 +28,49 @@ class Sample(NamedTuple):
 
 
 class SteadyState:
-    """Update after max(popsize, pending points) results. Rows are recognised by their points."""
+    """Update after max(popsize, pending points) results."""
 
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    def __init__(self, search: LoopSearch, batch_id: int) -> None:
+        """`batch_id` is the id of the first row of the generation that is pending, if one is."""
+        self.search, self.loop, self.state = search, search.loop, search.state
         self.unissued: list[tuple[Vector, Sample]] = []
-        self.issued: dict[str, list[Sample]] = {}  # by the hash of the point, oldest first
+        self.issued: dict[int, Sample] = {}
         self.arrived: list[tuple[float, Sample]] = []
-        self.concurrency = 0  # the pending points at the latest `ask`
+        self.concurrency = 0  # the pending points at the latest proposal
         self.sampled_generation = -1
+        if search.batch_points is not None:
+            self._add_samples(search.batch_points)
+            self._issue_samples(len(search.batch_points), batch_id)
+            search.batch_points = None
 
-    def add_samples(self, points: Points, is_issued: bool) -> None:
-        """Keep the rows of the loop's latest population, whose `points` these are."""
-        state, rows = self.loop.state, self.loop.state.population
-        unmutated_x, self.sampled_generation = state.mean + state.scale * rows.y, state.generation
-        for i, point in enumerate(points):
-            vectors = (each[i].copy() for each in (rows.x, unmutated_x, rows.y, rows.z))
-            is_foreign = rows.foreign is not None and bool(rows.foreign[i])
-            columns = {name: column[i].copy() for name, column in rows.columns.items()}
-            sample = Sample(state.generation, *vectors, is_foreign, columns)  # type: ignore[call-arg]
-            if is_issued:
-                self.issued.setdefault(_hash_point(point), []).append(sample)
-            else:
-                self.unissued.append((point, sample))
-
-    def ask(self, count: int) -> Points:
-        self.update_if_due()  # injected rows may have completed a generation
-        loop, state = self.loop, self.loop.state
+    def propose(self, count: int, first_id: int) -> Points:
+        loop, state = self.loop, self.state
         if self.sampled_generation != state.generation:
             self.unissued.clear()
-            self.add_samples(loop.sample()[1], is_issued=False)
+            self._add_samples(loop.sample()[1])
         while len(self.unissued) < count:  # the parts propose points once per generation
             state.population = loop.draw_extra_population()
-            self.add_samples(mapping.map_samples_to_points(state, loop.hooks), is_issued=False)
-        chosen, self.unissued = self.unissued[:count], self.unissued[count:]
-        for point, sample in chosen:
-            self.issued.setdefault(_hash_point(point), []).append(sample)
-        pending_count = state.status.issued_count - state.status.evaluation_count + count
-        while len(self.issued) > pending_count + MAX_CANCELLED_COUNT:
-            del self.issued[next(iter(self.issued))]
-        oldest = state.generation - MAX_CONCURRENT_AGE
-        recent_count = sum(s.generation >= oldest for group in self.issued.values() for s in group)
-        self.concurrency = min(pending_count, recent_count)
-        return np.array([point for point, _ in chosen])
+            self._add_samples(mapping.map_samples_to_points(state, loop.hooks))
+        points, oldest = self._issue_samples(count, first_id), state.generation - MAX_CONCURRENT_AGE
+        self.concurrency = sum(sample.generation >= oldest for sample in self.issued.values())
+        return points
 
-    def tell(self, points: Points, values: Vector, columns: dict[str, Points]) -> bool:
-        """Return whether any of these rows came from this loop."""
-        arrived_count = len(self.arrived)
-        for row, key in enumerate(map(_hash_point, points)):
-            if samples := self.issued.get(key):
-                sample = samples.pop(0)
+    def observe(self, evaluations: Evaluations) -> None:
+        """Rows that this loop did not issue, such as those of an earlier restart, are ignored."""
+        columns = self.search.get_columns(evaluations)
+        for row, point_id in enumerate(evaluations.ids):
+            if sample := self.issued.pop(point_id, None):
                 sample.columns.update((name, column[row]) for name, column in columns.items())
-                self.arrived.append((values.item(row), sample))
-                if not samples:
-                    del self.issued[key]
-        has_own_rows = len(self.arrived) > arrived_count
+                self.arrived.append((evaluations.values.item(row), sample))
+        self.search.batch_count += 1
         self.update_if_due()
-        return has_own_rows
+
+    def cancel(self, ids: Sequence[int]) -> None:
+        for point_id in ids:
+            self.issued.pop(point_id, None)
 
     def update_if_due(self) -> None:
-        state, popsize = self.loop.state, self.loop.state.popsize
+        state, popsize = self.state, self.state.popsize
         row_count = len(self.arrived) + sum(len(rows.x) for rows in state.injected)
         if row_count < max(popsize, self.concurrency) or self.sampled_generation < 0:
             return
@@ -98,11 +81,26 @@ class SteadyState:
             state.popsize = popsize
         oldest = state.generation - MAX_AGE
         self.issued = {
-            k: group for k, group in self.issued.items() if group[-1].generation >= oldest
+            i: sample for i, sample in self.issued.items() if sample.generation >= oldest
         }
 
+    def _add_samples(self, points: Points) -> None:
+        """Keep the rows of the loop's latest population, whose `points` these are."""
+        state, rows = self.state, self.state.population
+        unmutated_x, self.sampled_generation = state.mean + state.scale * rows.y, state.generation
+        for i, point in enumerate(points):
+            vectors = (each[i].copy() for each in (rows.x, unmutated_x, rows.y, rows.z))
+            is_foreign = rows.foreign is not None and bool(rows.foreign[i])
+            columns = {name: column[i].copy() for name, column in rows.columns.items()}
+            self.unissued.append((point, Sample(state.generation, *vectors, is_foreign, columns)))  # type: ignore[call-arg]
+
+    def _issue_samples(self, count: int, first_id: int) -> Points:
+        chosen, self.unissued = self.unissued[:count], self.unissued[count:]
+        self.issued.update(enumerate((sample for _, sample in chosen), first_id))
+        return np.array([point for point, _ in chosen])
+
     def _collect_population(self) -> Population:
-        state, population = self.loop.state, Population()
+        state, population = self.state, Population()
         samples = [sample for _, sample in self.arrived]
         population.values = np.array([value for value, _ in self.arrived])
         population.x, unmutated_x, population.y, population.z = (
@@ -124,7 +122,3 @@ class SteadyState:
         if state.injected:
             population.append_evaluated_points(state.injected, state.distribution)
         return population
-
-
-def _hash_point(point: Vector) -> str:
-    return hashlib.blake2b(point.tobytes(), digest_size=12).hexdigest()

@@ -1,6 +1,6 @@
 """The names of the built-in slots, parts and presets. The `esker` entry point loads this module."""
 
-from esker import register
+from esker import LoopProposer, register
 from esker_plugins.catalog import variants
 from esker_plugins.catalog.keywords import KEYWORDS
 from esker_plugins.catalog.slots import SLOTS
@@ -34,18 +34,11 @@ from esker_plugins.evolution.step_sizes import cumulative, fixed, population, su
 from esker_plugins.evolution.step_sizes.natural import NaturalStepSize
 from esker_plugins.evolution.surrogates.linear_quadratic import LinearQuadratic
 from esker_plugins.evolution.terminators import stagnation, steps, values
-from esker_plugins.multiobjective import catalog as multiobjective
+from esker_plugins.multiobjective import como, mo_cma, portfolio
 from esker_plugins.presets import PRESETS
-from esker_plugins.scheduling import (
-    cache,
-    configurator,
-    coordinate_search,
-    local_search,
-    model_search,
-    polish,
-    projection,
-    recommendation,
-)
+from esker_plugins.proposers import coordinates, lbfgsb, multistart_bfgs
+from esker_plugins.proposers.trust_region.proposer import TrustRegion
+from esker_plugins.scheduling import auto, cache, chooser, conditions, projection, recommendation
 
 PARTS = [
     # Samplers
@@ -133,24 +126,31 @@ PARTS = [
     ("min-deviation", steps.MinDeviation),
     ("no-gain", values.NoGain),
     ("outclassed", values.DominatedRun),
-    # Layers
+    # Restart rules
     ("ipop", rules.IpopRestarts),
     ("bipop", rules.BipopRestarts),
     ("around-best", rules.RestartsAtBest),
-    ("separable", coordinate_search.SeparableSearch),
-    ("bfgs", local_search.MultistartBfgs),
-    ("trust-region", model_search.ModelBasedSearch),
+    # Proposers
+    ("evolution-strategy", LoopProposer),
+    ("portfolio", portfolio.ParetoPortfolio),
+    ("mo-cma", mo_cma.MoCma),
+    ("como", como.Como),
+    ("separable", coordinates.SeparableSearch),
+    ("bfgs", multistart_bfgs.MultistartBfgs),
+    ("trust-region", TrustRegion),
     ("exact", cache.EvaluationCache),
     ("projection", projection.LinearProjection),
-    ("by-facts", configurator.RuleBasedConfigurator),
-    ("l-bfgs-b", polish.Polish),
+    ("by-facts", chooser.Chooser),
+    ("l-bfgs-b", lbfgsb.Polish),
     ("fresh-estimate", recommendation.MeanRecommender),
 ]
 
 for name, item in (
     *SLOTS.items(),
     *PARTS,
-    *multiobjective.PARTS,
+    *conditions.CONDITIONS.items(),
+    *portfolio.CONDITIONS.items(),
+    ("default", auto.DEFAULT_SCHEDULE),
     *variants.PARTS,
     *PRESETS.items(),
     *variants.PRESETS.items(),

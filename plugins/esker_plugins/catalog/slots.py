@@ -2,8 +2,6 @@
 
 from esker import Slot
 from esker_plugins.evolution.noise.parent_reevaluation import ParentReevaluation
-from esker_plugins.multiobjective.catalog import SLOTS as MULTIOBJECTIVE_SLOTS
-from esker_plugins.scheduling.projection import LINEAR_CONSTRAINTS_SLOT
 
 SLOTS = {
     "constraint_handler": Slot(
@@ -33,29 +31,40 @@ SLOTS = {
         "keeps the integer variables changing as sigma shrinks",
         is_active=lambda facts: facts.domain.grid is not None,
     ),
-    "restart": Slot("wrap_search", 300, "starts the loop again when it stops"),
-    "opening": Slot("wrap_search", 310, "runs a local search first"),
+    "restart": Slot("plan_restart", 300, "starts the loop again when it stops"),
+    "opening": Slot("propose_points", 310, "runs a local search first"),
     "model": Slot(
-        "wrap_search",
+        "propose_points",
         315,
         "searches with fitted models of the outputs, before the other searches",
         is_active=lambda facts: facts.domain.objective_count == 1,
     ),
-    "sweep": Slot("wrap_search", 320, "interrupts the search to search along each variable"),
-    "polish": Slot("wrap_search", 330, "refines the best point at the end"),
+    "sweep": Slot("propose_points", 320, "interrupts the search to search along each variable"),
+    "polish": Slot("propose_points", 330, "refines the best point at the end"),
     "recommender": Slot(
-        "wrap_search",
+        "propose_points",
         340,
         "chooses the result under noise, and estimates its value",
         is_active=lambda facts: "noise" in facts.filled_slots,
     ),
     "cache": Slot(
-        "wrap_search",
+        "propose_points",
         345,
         "reuses the result of a point that was evaluated before",
         is_active=lambda facts: "noise" not in facts.filled_slots,
     ),
-    "chooser": Slot("wrap_search", 350, "configures the other slots for the problem"),
-    **MULTIOBJECTIVE_SLOTS,
-    "linear_constraints": LINEAR_CONSTRAINTS_SLOT,
+    "chooser": Slot("propose_points", 350, "configures the other slots for the problem"),
+    "multiobjective": Slot(
+        "propose_points",
+        360,
+        "searches for the Pareto front of several objectives",
+        is_active=lambda facts: facts.domain.objective_count > 1,
+    ),
+    "linear_constraints": Slot(
+        "repair_points",
+        1000,
+        "keeps every evaluated point within the linear constraints",
+        is_active=lambda facts: facts.domain.linear_constraints is not None,
+        required_for="linear constraints",
+    ),
 }

@@ -1,22 +1,24 @@
 """COMO-CMA-ES: one single-objective search for each point of the front."""
 
-import attrs
 import numpy as np
 
-from esker import Points, Search, SearchContext, Vector, fields, hookimpl, part, stateful
+from esker import Evaluations, Points, Vector, fields, hookimpl, part, stateful
+from esker_plugins.multiobjective.front_search import STATE_KEYS, FrontSearch
 from esker_plugins.multiobjective.indicators import compute_uncrowded_improvements, filter_front
-from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.kernels import Kernel
-from esker_plugins.multiobjective.search import ParetoSearch
-from esker_plugins.multiobjective.working_front import WorkingFront
+from esker_plugins.multiobjective.results import Results
 
 MAX_CONVERGED_COUNT = 200
 SCALING_INTERVAL = 100  # results
 
 
-@stateful("multiobjective.como")
+@stateful(
+    "multiobjective.como",
+    f"{STATE_KEYS} searches incumbents queue moved_indices has_injected_rows batches",
+    version=2,
+)
 @part
-class Como:
+class Como(FrontSearch):
     """Run `kernels` searches in turn, each on the uncrowded hypervolume improvement (COMO).
 
     Touré, Hansen, Auger and Brockhoff, Uncrowded hypervolume improvement: COMO-CMA-ES and the
@@ -25,58 +27,45 @@ class Como:
 
     kernels: int = fields.count(11, "The number of searches, p.")
 
-    slot = "multiobjective"
-    provides = ("multiobjective", "needs_objectives")
+    def start_search(self) -> None:
+        self.searches: dict[int, Kernel] = {}
+        # The objectives of each search's mean (NaN if unknown), then those of converged searches.
+        self.incumbents = np.full((self.kernels, self.context.domain.objective_count), np.nan)
+        self.queue: list[int] = []
+        self.moved_indices: list[int] = []
+        self.has_injected_rows = False
+        self.batches: dict[int, tuple[int, list[int]]] = {}  # by first id: whose, and whose means
 
     @hookimpl
-    def wrap_search(self, inner: SearchContext) -> Search:
-        return ParetoSearch(inner, lambda inner, front: ComoProposer(inner, front, self.kernels))
-
-
-@stateful("multiobjective.como-proposer")
-@attrs.define(eq=False)
-class ComoProposer:
-    """A job is one kernel's batch, followed by the means that have moved since the last job."""
-
-    inner: SearchContext
-    front: WorkingFront
-    kernel_count: int
-    kernels: dict[int, Kernel] = attrs.Factory(dict)
-    incumbents: Points = attrs.field()
-    """The objectives of each kernel's mean (NaN if unknown), then those of converged kernels."""
-    queue: list[int] = attrs.Factory(list)
-    moved_indices: list[int] = attrs.Factory(list)
-    has_injected_rows: bool = False
-
-    @incumbents.default
-    def _create_incumbents(self) -> Points:
-        return np.full((self.kernel_count, self.inner.domain.objective_count), np.nan)
-
-    def create_job(self) -> Job:
+    def propose_points(self, first_id: int) -> Points:
+        """Return one search's batch, followed by the means that have moved since the last one."""
         if not self.queue:
-            order = self.inner.rng.permutation(self.kernel_count).tolist()
+            order = self.context.rng.permutation(self.kernels).tolist()
             self.queue = [
-                i for i in order if not (i in self.kernels and self.kernels[i].is_pending)
+                i for i in order if not (i in self.searches and self.searches[i].is_pending)
             ]
         if not self.queue:
-            kernel = self.kernels[int(self.inner.rng.integers(self.kernel_count))]
-            return Job(kernel.loop_search.sample_extra_points())
+            kernel = self.searches[int(self.context.rng.integers(self.kernels))]
+            return self.context.space.round_points(kernel.loop_search.sample_extra_points())
         index = self.queue.pop()
-        if index not in self.kernels:
+        if index not in self.searches:
             start = self._sample_member() if self.has_injected_rows else None
-            self.kernels[index] = Kernel(self.inner, start)
+            self.searches[index] = Kernel(self.context, start)
         moved_indices, self.moved_indices = self.moved_indices, []
-        means = [self.kernels[i].loop_search.get_mean_point()[None] for i in moved_indices]
-        return Job(np.concatenate((self.kernels[index].ask(), *means)), (index, moved_indices))
+        means = [self.searches[i].loop_search.get_mean_point()[None] for i in moved_indices]
+        self.batches[first_id] = index, moved_indices
+        return self.context.space.round_points(np.concatenate((self.searches[index].ask(), *means)))
 
-    def observe(self, results: Results, job: Job | None) -> None:
-        self.has_injected_rows |= job is None
+    def observe_foreign_results(self, results: Results, source: str | None) -> None:
+        self.has_injected_rows = True
 
-    def complete_job(self, job: Job, results: Results) -> None:
-        if job.data is None:
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        self.add_results(results := Results.read(evaluations, self.context.ordering))
+        if evaluations.ids[0] not in self.batches:
             return
-        index, moved_indices = job.data
-        count, kernel = len(job.points) - len(moved_indices), self.kernels[index]
+        index, moved_indices = self.batches.pop(evaluations.ids[0])
+        count, kernel = len(evaluations) - len(moved_indices), self.searches[index]
         for row, moved_index in enumerate(moved_indices, count):
             if results.violations[row] == 0:
                 self.incumbents[moved_index] = results.objectives[row]
@@ -108,11 +97,11 @@ class ComoProposer:
         self.front.update()
         if not len(self.front):
             return None
-        point: Vector = self.front.members.points[self.front.sample_rows(1, self.inner.rng)[0]]
+        point: Vector = self.front.members.points[self.front.sample_rows(1, self.context.rng)[0]]
         return point
 
     def _restart_kernel(self, index: int) -> None:
-        converged = np.vstack((self.incumbents[self.kernel_count :], self.incumbents[index]))
-        active = self.incumbents[: self.kernel_count]
+        converged = np.vstack((self.incumbents[self.kernels :], self.incumbents[index]))
+        active = self.incumbents[: self.kernels]
         self.incumbents = np.vstack((active, converged[-MAX_CONVERGED_COUNT:]))
-        self.kernels[index] = Kernel(self.inner, self._sample_member())
+        self.searches[index] = Kernel(self.context, self._sample_member())

@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 
-from esker import Evaluations, Points, SearchContext, Vector, stateful
-from esker_plugins.multiobjective.jobs import Results
+from esker import Evaluations, LoopSearch, Points, SearchContext, Vector, stateful
+from esker_plugins.multiobjective.results import Results
 
 
 @stateful("multiobjective.kernel", "search loop_search is_pending has_constraints")
@@ -19,19 +19,17 @@ class Kernel:
         sigma: float | None = None,
         popsize: int | None = None,
     ) -> None:
-        self.search, self.loop_search = inner(mean, sigma, popsize), inner.latest_loop
+        self.search = inner(mean, sigma, popsize)
+        self.loop_search: LoopSearch = inner.searches[0]
         self.is_pending = False
         self.has_constraints = inner.status.constraint_layout.size > 0
 
     def ask(self) -> Points:
-        # The run injects the user's points into the latest loop, with the first objective only.
-        self.loop_search.state.injected.clear()
         self.is_pending = True
         return self.search.ask()
 
     def tell(self, values: Vector, results: Results) -> None:
         loop, constraints = self.loop_search.loop, results.constraints
-        loop.state.injected.clear()
         if constraints.size and not self.has_constraints:
             self.has_constraints = True
             if "constraint_handler" in loop.inactive_keys:

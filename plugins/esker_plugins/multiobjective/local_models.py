@@ -6,14 +6,14 @@ import numpy as np
 lazy from scipy.spatial.distance import cdist
 
 from esker import ConstraintLayout, Matrix, Points, Rows, Vector
-from esker_plugins.multiobjective.jobs import Results
+from esker_plugins.multiobjective.results import Results
 from esker_plugins.proposers.trust_region.frame import Frame
 from esker_plugins.proposers.trust_region.local_fit import select_neighbors
 from esker_plugins.proposers.trust_region.subproblem import Subproblem, solve_least_squares
 from esker_plugins.regression.kernel import DEFAULT_LEVELS
 from esker_plugins.regression.quadratic import Model, Quadratics, fit_model
 from esker_plugins.regression.warping import list_warps, warp_differences
-from esker_plugins.space.search_space import ModelDomain
+from esker_plugins.space.search_space import SearchSpace
 
 TINY = 1e-300
 
@@ -21,7 +21,7 @@ TINY = 1e-300
 class LocalModels(NamedTuple):
     """Outputs are the objectives, then the constraints. Displacements d are in `frame`."""
 
-    domain: ModelDomain
+    space: SearchSpace
     frame: Frame
     model: Model
     center_outputs: Vector
@@ -49,7 +49,7 @@ class LocalModels(NamedTuple):
         A refinement is a short step from `base` that makes no objective worse.
         """
         count, k = self.objective_count, self.frame.directions.shape[1]
-        origin = self.frame.encode_points(self.domain, base[None])[0]
+        origin = self.frame.encode_points(self.space, base[None])[0]
         models = self.model.mean.restrict(origin, k)
         total = Quadratics(*(np.tensordot(weights, array[:count], 1)[None] for array in models))
         thresholds = self._compute_thresholds(origin if is_refinement else None)
@@ -60,7 +60,7 @@ class LocalModels(NamedTuple):
         functions = Quadratics(*map(np.concatenate, zip(total, constraints, strict=True)))
         is_equality = np.zeros(len(thresholds), bool)
         is_equality[len(thresholds) - len(self.is_equality) :] = self.is_equality
-        region = self.frame.build_region(self.domain, base, 0.3 if is_refinement else 1.0)
+        region = self.frame.build_region(self.space, base, 0.3 if is_refinement else 1.0)
         subproblem = Subproblem(_normalize_models(functions), 0, is_equality, region)
         origin[:k] += subproblem.solve()[0]
         return np.asarray(origin)
@@ -68,7 +68,7 @@ class LocalModels(NamedTuple):
     def solve_restoration(self) -> Vector:
         """Return a short continuous step that makes the center feasible."""
         k, origin = self.frame.directions.shape[1], 0 * self.frame.features
-        region = self.frame.build_region(self.domain, self.frame.center, 1.0)
+        region = self.frame.build_region(self.space, self.frame.center, 1.0)
         models = self.model.mean.restrict(origin, k).select(slice(self.objective_count, None))
         values = models.values - self._compute_thresholds(None)
         values += 0.2 * np.maximum(values, 0) * ~self.is_equality  # end on the feasible side
@@ -107,7 +107,7 @@ def _normalize_models(models: Quadratics) -> Quadratics:
 
 
 def fit_local_models(
-    domain: ModelDomain,
+    space: SearchSpace,
     frame: Frame,
     table: Results,
     center: Results,
@@ -116,7 +116,7 @@ def fit_local_models(
     fit_index: int,
 ) -> LocalModels | None:
     """Fit the rows of `table` nearest to `center`. Return None if there are none."""
-    displacements = frame.encode_points(domain, table.points)
+    displacements = frame.encode_points(space, table.points)
     rows = select_neighbors(displacements, False)
     outputs = np.hstack((table.objectives[rows], table.constraints[rows]))
     center_outputs = np.append(center.objectives, center.constraints)
@@ -146,4 +146,4 @@ def fit_local_models(
     noises = 1e-6 + 1e-2 * (d**2).sum(axis=1) ** 2
     weights = np.linalg.solve(_compute_residual_kernel(d, d) + np.diag(noises), residuals)
     is_equality = np.arange(m - count) >= layout.inequality_count
-    return LocalModels(domain, frame, model, center_outputs, is_equality, weights)
+    return LocalModels(space, frame, model, center_outputs, is_equality, weights)

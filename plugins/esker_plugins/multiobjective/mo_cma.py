@@ -6,20 +6,32 @@ import attrs
 import numpy as np
 lazy import moocore
 
-from esker import Rows, Search, SearchContext, Vector, fields, hookimpl, part, stateful
+from esker import (
+    Evaluations,
+    Points,
+    Rows,
+    Vector,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
+from esker_plugins.multiobjective.front_search import STATE_KEYS, FrontSearch
 from esker_plugins.multiobjective.indicators import compute_contributions
-from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.kernels import Kernel
-from esker_plugins.multiobjective.search import ParetoSearch
-from esker_plugins.multiobjective.working_front import WorkingFront
+from esker_plugins.multiobjective.results import Results
 
 PARENTS_DOC = "μ. The default grows from 5 to 100, by one for every 20 n evaluations."
 SCALING_INTERVAL = 20  # results
 
 
-@stateful("multiobjective.mo-cma")
+@stateful(
+    "multiobjective.mo-cma",
+    f"{STATE_KEYS} kernels population initial_kernel pending_parents",
+    version=2,
+)
 @part
-class MoCma:
+class MoCma(FrontSearch):
     """Select among (1+1) searches by Pareto rank and hypervolume contribution (MO-CMA-ES).
 
     The steady-state algorithm of Igel, Hansen and Roth, Covariance matrix adaptation for
@@ -29,59 +41,51 @@ class MoCma:
 
     parents: int | None = fields.count(None, PARENTS_DOC, at_least=2)
 
-    slot = "multiobjective"
-    provides = ("multiobjective", "needs_objectives")
     needs = {"success": "each individual is a (1+1) search"}
 
-    @hookimpl
-    def wrap_search(self, inner: SearchContext) -> Search:
-        return ParetoSearch(inner, lambda inner, front: MoCmaProposer(inner, front, self.parents))
-
-
-@stateful(
-    "multiobjective.mo-cma-proposer",
-    "inner front parent_count kernels population initial_kernel result_count",
-)
-class MoCmaProposer:
-    """A kernel is told a new lowest value if its offspring is selected, and else a high one."""
-
-    def __init__(self, inner: SearchContext, front: WorkingFront, parent_count: int | None) -> None:
+    def start_search(self) -> None:
         # Selection handles the constraints, and a kernel's stages would request other rows.
         composition = replace(
-            inner.composition, constraint_handler=None, surrogate=None, noise=None
+            self.context.composition, constraint_handler=None, surrogate=None, noise=None
         )
-        self.inner = attrs.evolve(inner, composition=composition, popsize=1)
-        self.front, self.parent_count = front, parent_count
+        self.context = attrs.evolve(self.context, composition=composition, popsize=1)
         self.kernels: list[Kernel | None] = []  # None for an injected point, until it is a parent
-        self.population = front.members
+        self.population = self.front.members
         self.initial_kernel: Kernel | None = None
-        self.result_count = 0
+        self.pending_parents: dict[int, Kernel] = {}  # by the id of the offspring
 
-    def create_job(self) -> Job:
+    @hookimpl
+    def propose_points(self, first_id: int) -> Points:
+        return self.context.space.round_points(self._sample_offspring(first_id))  # type: ignore[no-any-return]
+
+    def _sample_offspring(self, first_id: int) -> Points:
         if not self.kernels:  # x0, then samples around it until one is evaluated successfully
             if self.initial_kernel:
-                return Job(self.initial_kernel.loop_search.sample_extra_points())
-            self.initial_kernel = Kernel(self.inner)
-            return Job(self.inner.initial.point[None])
+                return self.initial_kernel.loop_search.sample_extra_points()
+            self.initial_kernel = Kernel(self.context)
+            return self.context.initial.point[None]
         ranks = self._compute_ranks(self.population)
         idle_rows = [row for row, k in enumerate(self.kernels) if not (k and k.is_pending)]
         rows = [row for row in idle_rows if ranks[row] == 0] or idle_rows
         if not rows:  # there are more workers than individuals
-            busy = self._get_kernel(int(self.inner.rng.integers(len(self.kernels))))
+            busy = self._get_kernel(int(self.context.rng.integers(len(self.kernels))))
             kernel = busy.clone()
         else:
-            kernel = self._get_kernel(rows[self.inner.rng.integers(len(rows))])
-        return Job(kernel.ask(), kernel)
+            kernel = self._get_kernel(rows[self.context.rng.integers(len(rows))])
+        self.pending_parents[first_id] = kernel
+        return kernel.ask()
 
-    def observe(self, results: Results, job: Job | None) -> None:
-        self.result_count += len(results.points)
-        if job is None or job.data is None:
-            for row in np.flatnonzero(results.violations < np.inf).tolist():
-                self._select_offspring(results.select([row]))
+    def observe_foreign_results(self, results: Results, source: str | None) -> None:
+        for row in np.flatnonzero(results.violations < np.inf).tolist():
+            self._select_offspring(results.select([row]))
 
-    def complete_job(self, job: Job, results: Results) -> None:
-        if (parent := job.data) is None:
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        """A kernel is told a new lowest value if its offspring is selected, and else a high one."""
+        if (parent := self.pending_parents.pop(evaluations.ids[0], None)) is None:
+            self.observe_other_results(evaluations, None)
             return
+        self.add_results(results := Results.read(evaluations, self.context.ordering))
         if not self._select_offspring(results):
             parent.tell(np.ones(1), results)
             if parent.search.stop and parent in self.kernels:
@@ -96,7 +100,7 @@ class MoCmaProposer:
 
     def _get_kernel(self, row: int) -> Kernel:
         if (kernel := self.kernels[row]) is None:
-            kernel = self.kernels[row] = Kernel(self.inner, self.population.points[row])
+            kernel = self.kernels[row] = Kernel(self.context, self.population.points[row])
             # The first batch of a (1+1) search is its mean, which is evaluated already.
             kernel.tell(np.zeros(1), self.population.select([row])._replace(points=kernel.ask()))
         return kernel
@@ -110,7 +114,7 @@ class MoCmaProposer:
         default_count = min(5 + self.result_count // (20 * population.points.shape[1]), 100)
         ranks = self._compute_ranks(population)
         # If any offspring could fill a vacancy, it would count as a success and inflate sigma.
-        if len(self.kernels) <= (self.parent_count or default_count) and ranks[-1] == 0:
+        if len(self.kernels) <= (self.parents or default_count) and ranks[-1] == 0:
             self.population = population
             return True
         worst_row = self._find_worst_row(population, ranks)

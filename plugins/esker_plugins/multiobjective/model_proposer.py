@@ -1,21 +1,21 @@
 """Trust regions around the members of the front, on models fitted to all nearby evaluations."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from esker import Rows, SearchContext, Vector, stateful
+from esker import Archive, Evaluations, Points, Rows, SearchContext, Vector, hookimpl, stateful
 from esker_plugins.multiobjective import model_design
 from esker_plugins.multiobjective.indicators import filter_front
-from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.local_models import LocalModels, fit_local_models
 from esker_plugins.multiobjective.model_steps import Candidate, StepChooser
+from esker_plugins.multiobjective.results import Results
 from esker_plugins.multiobjective.working_front import Scaling, WorkingFront
-from esker_plugins.proposers.trust_region.archive import compute_key
 from esker_plugins.proposers.trust_region.frame import Frame, build_frame
-from esker_plugins.proposers.trust_region.sampling import list_design_axes, sample_random_point
-from esker_plugins.scheduling.points import create_model_domain
+from esker_plugins.proposers.trust_region.sampling import list_design_axes
+from esker_plugins.space.search_space import SearchSpace, compute_key
 
 MAX_ROW_COUNT = 1500
 MIN_RADIUS, MAX_RADIUS = 1e-6, 1000.0
@@ -43,95 +43,112 @@ class ModelStep(NamedTuple):
     restoration_count: int = 0
 
 
+class Job(NamedTuple):
+    point: Vector
+    step: ModelStep | None = None
+
+    @property
+    def gain(self) -> float:
+        return self.step.gain if self.step else 0.0
+
+
 @stateful(
     "multiobjective.model-proposer",
-    "inner front domain levels fit_count tables regions start_points design_axes pending_jobs "
+    "inner front space levels fit_count regions start_points design_axes pending_steps "
     "restorations geometry_center infeasible_center mean_gain",
+    version=2,
 )
-class ModelProposer:
-    """Each job is one point. Each evaluated point has its own trust-region radius."""
+class ParetoTrustRegions:
+    """Propose one point at a time. Each evaluated point has its own trust-region radius."""
 
-    def __init__(self, inner: SearchContext, front: WorkingFront) -> None:
-        self.inner, self.front, self.domain = inner, front, create_model_domain(inner)
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        inner = self.inner = context
+        self.front: WorkingFront = context.signals["front"]
+        self.space: SearchSpace = context.space
         self.levels: Rows | None = None  # the hyperparameters of the previous fit
         self.fit_count = 0
-        self.tables = [front.members]  # the latest evaluations
         self.regions: dict[str, Region] = {}  # by point, for the latest points
-        self.start_points = model_design.list_start_points(self.domain, inner.initial.point)
-        self.design_axes = list_design_axes(self.domain, inner.initial.point, inner.rng)
-        self.pending_jobs: list[Job] = []
+        self.start_points = model_design.list_start_points(self.space, inner.initial.point)
+        self.design_axes = list_design_axes(self.space, inner.initial.point, inner.rng)
+        self.pending_steps: dict[int, ModelStep] = {}  # by id
         self.restorations: list[tuple[Results, ModelStep]] = []  # infeasible, but non-dominated
         self.geometry_center: Vector | None = None
         self.infeasible_center: Results | None = None
         self.mean_gain = 0.0
 
-    def create_job(self) -> Job:
+    @hookimpl
+    def propose_points(self, first_id: int, archive: Archive) -> Points:
         self.front.update()
+        table = Results.read(
+            archive.get_rows_since(archive.row_count - MAX_ROW_COUNT), self.inner.ordering
+        )
+        self.table = table.select(
+            (table.violations < np.inf) & np.isfinite(table.constraints).all(axis=1)
+        )
         job = self._create_design_job() or self._create_step_job() or self._create_random_job()
-        self.regions.setdefault(compute_key(job.points[0]), Region())
+        del self.table
+        self.regions.setdefault(compute_key(job.point), Region())
         if len(self.regions) > 4 * MAX_ROW_COUNT:
             self.regions = dict(list(self.regions.items())[-2 * MAX_ROW_COUNT :])
-        self.pending_jobs.append(job)
-        return job
+        if job.step:
+            self.pending_steps[first_id] = job.step
+        return job.point[None]
 
-    def observe(self, results: Results, job: Job | None) -> None:
-        self.tables.append(results)
-        if len(self.tables) > 100:
-            self._get_table()
-        if job is not None:
-            self.pending_jobs.remove(job)
-            if job.data is not None:
-                self._update_regions(job.data, results)
-        if not len(self.front) and (is_valid := results.violations < np.inf).any():
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        if step := self.pending_steps.pop(evaluations.ids[0], None):
+            self._update_regions(step, Results.read(evaluations, self.inner.ordering))
+        self.observe_other_results(evaluations)
+
+    @hookimpl
+    def cancel_points(self, ids: Sequence[int]) -> None:
+        self.pending_steps = {i: step for i, step in self.pending_steps.items() if i not in ids}
+
+    @hookimpl
+    def observe_other_results(self, evaluations: Evaluations) -> None:
+        if len(self.front):
+            return
+        results = Results.read(evaluations, self.inner.ordering)
+        if (is_valid := results.violations < np.inf).any():
             table = results.select(is_valid)
             if self.infeasible_center is not None:
                 table = Results.concatenate([self.infeasible_center, table])
             row = int(self.front.compute_violations(table).argmin())
             self.infeasible_center = table.select([row])
 
-    def complete_job(self, job: Job, results: Results) -> None:
-        """`observe` has received the job's only row."""
-
-    def _get_table(self) -> Results:
-        """Return the latest rows whose outputs are all finite."""
-        if len(self.tables) > 1:
-            table = Results.concatenate(self.tables)
-            is_valid = (table.violations < np.inf) & np.isfinite(table.constraints).all(axis=1)
-            self.tables = [table.select(np.flatnonzero(is_valid)[-MAX_ROW_COUNT:])]
-        return self.tables[0]
-
     def _get_region(self, point: Vector) -> Region:
         if region := self.regions.get(compute_key(point)):
             return region
         # Another proposer found the point, so the spacing of its neighbours sets the radius.
-        features = self.domain.encode_points(self._get_table().points)
-        distances = np.linalg.norm(features - self.domain.encode_points(point[None]), axis=1)
+        features = self.space.encode_points(self.table.points)
+        distances = np.linalg.norm(features - self.space.encode_points(point[None]), axis=1)
         return Region(float(np.clip(2 * np.sort(distances)[:4].max(), MIN_RADIUS, 1)))
 
     def _build_frame(self, point: Vector, radius: float) -> Frame:
-        return build_frame(self.domain, point, radius, np.eye(self.domain.basis.shape[1]))
+        return build_frame(self.space, point, radius, np.eye(self.space.basis.shape[1]))
 
     def _create_design_job(self) -> Job | None:
         """Evaluate the start points, and then one step along each axis from the best point."""
-        domain, front, table = self.domain, self.front, self._get_table()
-        if len(table.points) > 3 * domain.feature_count + 2:  # the user has supplied data
+        space, front, table = self.space, self.front, self.table
+        if len(table.points) > 3 * space.feature_count + 2:  # the user has supplied data
             self.design_axes = []
         while self.start_points:
             start = self.start_points.pop(0)
             if compute_key(start) not in self.regions and (table.points != start).any(axis=1).all():
-                return Job(start[None])
+                return Job(start)
         while self.design_axes:
             if len(front):
                 center = front.members.points[front.get_scaled_objectives().sum(axis=1).argmin()]
             elif self.infeasible_center is not None:
                 center = self.infeasible_center.points[0]
             else:
-                center = domain.round_points(self.inner.initial.point)
+                center = space.round_points(self.inner.initial.point)
             frame, axis = self._build_frame(center, 1.0), self.design_axes.pop(0)
             excluded = {*self.regions, *map(compute_key, table.points)}  # also injected points
-            point = model_design.find_axis_point(domain, frame, axis, excluded)
+            point = model_design.find_axis_point(space, frame, axis, excluded)
             if point is not None:
-                return Job(point[None])
+                return Job(point)
         return None
 
     def _create_random_job(self) -> Job:
@@ -139,11 +156,11 @@ class ModelProposer:
         points = (front.members if len(front) else front.least_infeasible).points
         center = points[rng.integers(len(points))] if len(points) else self.inner.initial.point
         scale = 10 ** rng.uniform(-1.5, 0.3) if len(front) else rng.uniform(0.5, 3)
-        point = sample_random_point(self.domain, center, scale, self.regions, rng)
-        return Job((center if point is None else point)[None])
+        point = self.space.sample_new_point(center, scale, self.regions.__contains__, rng)
+        return Job(center if point is None else point)
 
     def _create_step_job(self) -> Job | None:
-        if len(self._get_table().points) <= max(1, self.domain.feature_count // 2):
+        if len(self.table.points) <= max(1, self.space.feature_count // 2):
             return None
         if job := self._create_geometry_job():
             return job
@@ -155,13 +172,13 @@ class ModelProposer:
             return self._create_feasibility_job()
         if self.inner.rng.random() < EXTENSION_PROBABILITY:
             job = self._propose_extension()
-            if job and job.data.gain > 0.5 * self.mean_gain:
+            if job and job.gain > 0.5 * self.mean_gain:
                 return job
         job = self._propose_step(self._choose_center())
-        if job and job.data.gain > 0.2 * self.mean_gain:
+        if job and job.gain > 0.2 * self.mean_gain:
             return job
         jobs = filter(None, (job, self._propose_step(self._choose_center())))
-        return max(jobs, key=lambda each: each.data.gain, default=None)
+        return max(jobs, key=lambda each: each.gain, default=None)
 
     def _create_geometry_job(self) -> Job | None:
         center, self.geometry_center = self.geometry_center, None
@@ -169,17 +186,17 @@ class ModelProposer:
             return None
         frame, points = (
             self._build_frame(center, self._get_region(center).radius),
-            self._get_table().points,
+            self.table.points,
         )
-        point = model_design.find_uncovered_point(self.domain, frame, points, self.inner.rng)
-        return None if point is None or compute_key(point) in self.regions else Job(point[None])
+        point = model_design.find_uncovered_point(self.space, frame, points, self.inner.rng)
+        return None if point is None or compute_key(point) in self.regions else Job(point)
 
     def _create_feasibility_job(self) -> Job | None:
         """Descend on the violation. After a local minimum, continue from the next random point."""
         if (center := self.infeasible_center) is None:
             return None
         job = self._propose_restoration(center, self._get_region(center.points[0]).radius, 0)
-        if job is None or job.data.gain < 0.01:
+        if job is None or job.gain < 0.01:
             self.infeasible_center = None
             return None
         return job
@@ -195,7 +212,7 @@ class ModelProposer:
     def _fit_models(self, center: Results, radius: float) -> LocalModels | None:
         frame, layout = self._build_frame(center.points[0], radius), self.front.ordering.layout
         models = fit_local_models(
-            self.domain, frame, self._get_table(), center, layout, self.levels, self.fit_count
+            self.space, frame, self.table, center, layout, self.levels, self.fit_count
         )
         if models is not None:
             self.levels, self.fit_count = models.model.levels, self.fit_count + 1
@@ -221,13 +238,13 @@ class ModelProposer:
             ranges = np.maximum(scaling.ranges, is_relaxed * slopes / max(radius, 1))
             scaling = Scaling(scaling.reference + 3 * ranges * is_relaxed, ranges)
         objectives = self.front.members.objectives
-        if predictions := [job.data.objectives for job in self.pending_jobs if job.data]:
+        if predictions := [step.objectives for step in self.pending_steps.values()]:
             objectives = filter_front(np.vstack([objectives, *predictions]))
         chooser = StepChooser(models, scaling, scaling.apply(objectives), rng)
         candidates: list[Candidate | None] = [chooser.choose_continuous_step(point)]
         if rng.random() < (0.05 if is_relaxed is None else 0.5):
             candidates.append(chooser.choose_distant_step())
-        if self.domain.is_discrete:
+        if self.space.is_discrete:
             candidates.append(chooser.choose_discrete_step(radius))
         for candidate in sorted(filter(None, candidates), key=lambda each: -each.score):
             if job := self._create_job_at(models, center, radius, candidate):
@@ -236,30 +253,30 @@ class ModelProposer:
         return None
 
     def _propose_restoration(self, center: Results, radius: float, count: int) -> Job | None:
-        if not self.domain.basis.size or (models := self._fit_models(center, radius)) is None:
+        if not self.space.basis.size or (models := self._fit_models(center, radius)) is None:
             return None
         step = models.solve_restoration()
         if job := self._create_job_at(models, center, radius, Candidate(step, center.points[0], 0)):
             constraints = models.predict_outputs(step[None])[:, models.objective_count :]
             gain = self._compute_reduction(center, center._replace(constraints=constraints))
-            job.data = job.data._replace(gain=gain, restoration_count=count)
+            job = Job(job.point, job.step and job.step._replace(gain=gain, restoration_count=count))
         return job
 
     def _create_job_at(
         self, models: LocalModels, center: Results, radius: float, candidate: Candidate
     ) -> Job | None:
         """Return None if the candidate is not a new point."""
-        (d, base, score), domain, k = candidate, self.domain, self.domain.basis.shape[1]
-        origin, length = models.frame.encode_points(domain, base[None])[0], math.hypot(*d[:k])
+        (d, base, score), space, k = candidate, self.space, self.space.basis.shape[1]
+        origin, length = models.frame.encode_points(space, base[None])[0], math.hypot(*d[:k])
         is_discrete = bool((abs(origin[k:]) > 1e-9).any())
         is_negligible = length < 1e-3 and not is_discrete and center.violations[0] == 0
         if is_negligible or not math.isfinite(length):
             return None
-        point = models.frame.move_point(domain, base, (d - origin)[:k])
+        point = models.frame.move_point(space, base, (d - origin)[:k])
         if point is None or compute_key(point) in self.regions:
             return None
         objectives = models.predict_outputs(d[None])[0, : models.objective_count]
-        return Job(point[None], ModelStep(center, radius, length, objectives, score, is_discrete))
+        return Job(point, ModelStep(center, radius, length, objectives, score, is_discrete))
 
     def _compute_reduction(self, center: Results, results: Results) -> float:
         """Return the decrease of the violation as a fraction of the center's, from -1 to 1."""

@@ -35,7 +35,7 @@ class StepChooser(NamedTuple):
     def choose_continuous_step(self, base: Vector) -> Candidate:
         """Mix the minimisers of weighted sums, and make the best mixture Pareto-optimal."""
         models, rng, count = self.models, self.rng, self.models.objective_count
-        origin = models.frame.encode_points(models.domain, base[None])[0]
+        origin = models.frame.encode_points(models.space, base[None])[0]
         if not models.frame.directions.shape[1]:
             return Candidate(origin, base, self._find_best_row(origin[None], 0.0)[1])
         weights = np.vstack(
@@ -56,7 +56,7 @@ class StepChooser(NamedTuple):
         )
         row, score = self._find_best_row(mixtures, -PESSIMISM)
         start = models.frame.move_point(
-            models.domain, base, mixtures[row, : models.frame.directions.shape[1]]
+            models.space, base, mixtures[row, : models.frame.directions.shape[1]]
         )
         if start is None:
             return Candidate(mixtures[row], base, score)
@@ -69,11 +69,11 @@ class StepChooser(NamedTuple):
         """Return the best of many large changes to a few variables, which can cross barriers."""
         models = self.models
         points = np.vstack(
-            [perturb_point(models.domain, models.frame.center, 4, self.rng) for _ in range(3)]
+            [perturb_point(models.space, models.frame.center, 4, self.rng) for _ in range(3)]
         )
-        displacements = models.frame.encode_points(models.domain, points)
+        displacements = models.frame.encode_points(models.space, points)
         row = self._find_best_row(displacements, 0.0, is_constrained=True)[0]
-        if (base := models.domain.project_point(points[row])) is None:
+        if (base := models.space.project_point(points[row])) is None:
             return None
         step = models.solve_step(1 / self.scaling.ranges, base, is_refinement=True)
         return Candidate(step, base, self._find_best_row(step[None], 0.0)[1])
@@ -81,10 +81,10 @@ class StepChooser(NamedTuple):
     def choose_discrete_step(self, radius: float) -> Candidate | None:
         """Return a step from the neighbour that is best under optimistic predictions."""
         models, kappa = self.models, self.rng.uniform(0, 2)
-        bases = list_discrete_moves(models.domain, models.frame.center, radius, self.rng)
+        bases = list_discrete_moves(models.space, models.frame.center, radius, self.rng)
         if not len(bases):
             return None
-        displacements = models.frame.encode_points(models.domain, bases)
+        displacements = models.frame.encode_points(models.space, bases)
         row = self._find_best_row(
             displacements, kappa, is_constrained=not models.frame.directions.size
         )[0]

@@ -1,12 +1,14 @@
 """Restarts of the inner search on random scalarizations, which find other basins."""
 
+from copy import replace
+
 import attrs
 import numpy as np
 
-from esker import SearchContext, Vector, stateful
+from esker import Evaluations, Points, SearchContext, Vector, hookimpl, stateful
 from esker_plugins.evolution.restarts.rules import sample_start_point
-from esker_plugins.multiobjective.jobs import Job, Results
 from esker_plugins.multiobjective.kernels import Kernel
+from esker_plugins.multiobjective.results import Results
 from esker_plugins.multiobjective.working_front import Scaling, WorkingFront
 
 VALUE_TOLERANCE = 1e-4  # of the scaled objectives
@@ -14,34 +16,42 @@ SMOOTHING = 0.1
 MAX_DOUBLING_COUNT = 5
 
 
-@stateful("multiobjective.scalarized")
-@attrs.define(eq=False)
-class ScalarizedProposer:
+@stateful(
+    "multiobjective.scalarized", "inner front kernel batch_id scaling target run_count", version=2
+)
+class ScalarizedRestarts:
     """Minimise an augmented Chebyshev function that aims at a member of the front.
 
     Restarts on scalarizations are a component of Loshchilov and Glasmachers, Anytime bi-objective
     optimization with a hybrid multi-objective CMA-ES (2016).
     """
 
-    inner: SearchContext
-    front: WorkingFront
-    kernel: Kernel | None = None
-    scaling: Scaling | None = None
-    target: Vector | None = None
-    run_count: int = 0
+    needs_whole_batches = is_reentrant = True
 
-    def create_job(self) -> Job:
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        # A surrogate or a noise handler would keep values of an outdated scalarization.
+        composition = replace(context.composition, surrogate=None, noise=None)
+        self.inner = attrs.evolve(context.create_loop_context(), composition=composition)
+        self.front: WorkingFront = context.signals["front"]
+        self.kernel: Kernel | None = None
+        self.scaling: Scaling | None = None
+        self.target: Vector | None = None
+        self.batch_id = self.run_count = 0
+
+    @hookimpl
+    def propose_points(self, first_id: int) -> Points:
         kernel = self.kernel = self.kernel or self._start_kernel()
         if kernel.is_pending:
-            return Job(kernel.loop_search.sample_extra_points())
-        return Job(kernel.ask(), kernel)
+            return kernel.loop_search.sample_extra_points()
+        self.batch_id = first_id
+        return kernel.ask()
 
-    def observe(self, results: Results, job: Job | None) -> None:
-        """A kernel learns from its own batches only."""
-
-    def complete_job(self, job: Job, results: Results) -> None:
-        if (kernel := job.data) is None:
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        if (kernel := self.kernel) is None or evaluations.ids[0] != self.batch_id:
             return
+        results = Results.read(evaluations, self.inner.ordering)
         if self.scaling is None or self.target is None:
             self._choose_target()
         assert self.scaling is not None and self.target is not None

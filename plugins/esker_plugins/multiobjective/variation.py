@@ -1,26 +1,28 @@
 """Offspring from the differences between members of the front."""
 
-import attrs
 import numpy as np
 
-from esker import Points, Rows, SearchContext, stateful
-from esker_plugins.multiobjective.jobs import Job, Results
+from esker import Points, Rows, SearchContext, hookimpl, part, stateful
 from esker_plugins.multiobjective.working_front import WorkingFront
 
 ROWS_PER_RESULT = 0.005  # larger jobs cost less time per evaluation
 MAX_ROW_COUNT = 20
 
 
-@stateful("multiobjective.variation")
-@attrs.define(eq=False)
-class VariationProposer:
+@stateful("multiobjective.variation", "inner front", version=2)
+@part
+class Variation:
     """Interpolate between neighbours, or add a difference of members (differential evolution)."""
 
-    inner: SearchContext
-    front: WorkingFront
     is_interpolating: bool
 
-    def create_job(self) -> Job:
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        self.inner = context
+        self.front: WorkingFront = context.signals["front"]
+
+    @hookimpl
+    def propose_points(self) -> Points:
         inner, front, rng = self.inner, self.front, self.inner.rng
         front.update()
         count = min(1 + int(ROWS_PER_RESULT * inner.status.evaluation_count), MAX_ROW_COUNT)
@@ -39,13 +41,7 @@ class VariationProposer:
         is_mutated = is_unchanged | (rng.random(count) < (0 if self.is_interpolating else 0.3))
         points[is_mutated] = self._mutate(parents[is_mutated])
         points[:, :n] = points[:, :n].clip(*domain.compute_extent())
-        return Job(points)
-
-    def observe(self, results: Results, job: Job | None) -> None:
-        """The front holds all the state."""
-
-    def complete_job(self, job: Job, results: Results) -> None:
-        """The front holds all the state."""
+        return inner.space.round_points(points)  # type: ignore[no-any-return]
 
     def _sample_neighbors(self, rows: Rows, ranks: Rows) -> Points:
         """Return, for each row, the member with the given rank of distance in objective space."""

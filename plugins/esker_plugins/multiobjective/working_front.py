@@ -7,8 +7,8 @@ lazy import moocore
 
 from esker import Points, Rows, Vector, stateful
 from esker_plugins.multiobjective.indicators import compute_contributions, compute_improvements
-from esker_plugins.multiobjective.jobs import Results
 from esker_plugins.multiobjective.ordering import ParetoOrdering
+from esker_plugins.multiobjective.results import Results
 
 CAPACITIES = frozendict({2: 3000, 3: 500})  # by objective count
 DEFAULT_CAPACITY = 200

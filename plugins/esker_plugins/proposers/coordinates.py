@@ -9,9 +9,59 @@ import math
 
 import numpy as np
 
-from esker import Vector, stateful
-from esker_plugins.proposers.generator_search import Batches
+from esker import (
+    Evaluations,
+    Points,
+    SearchContext,
+    SearchReport,
+    Vector,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
+from esker_plugins.proposers.generator_search import Batches, GeneratorSearch
 from esker_plugins.proposers.line_search import fit_parabola
+
+
+@stateful("sweep.separable", "report solver", version=2)
+@part
+class SeparableSearch:
+    """Test whether f is additively separable, and if so run a global coordinate search.
+
+    The test takes 3 evaluations for a non-separable objective. For a separable one, the later
+    phases then start again from the best point.
+    """
+
+    reach: float = fields.number(4.0, "The search radius, in units of sigma0.", above=0)
+    patience: int = fields.count(120, "The maximum probes of a variable without a better basin.")
+
+    slot = "sweep"
+    requires = ("smooth-problem",)
+    needs_whole_batches = True
+
+    @hookimpl
+    def start_phase(self) -> None:
+        self.report = SearchReport()
+        self.solver: GeneratorSearch[bool] | None = None
+
+    @hookimpl
+    def propose_points(self, context: SearchContext) -> Points | None:
+        status, space = context.status, context.space
+        if self.solver is None:
+            start = context.initial.point if status.best_point is None else status.best_point
+            lower = np.maximum(space.lower, start - self.reach * space.sigma0)
+            upper = np.minimum(space.upper, start + self.reach * space.sigma0)
+            seed = int(context.rng.integers(2**32))
+            search = CoordinateSearch(start, status.best_value, lower, upper, self.patience, seed)
+            self.solver = GeneratorSearch(search)
+        return self.solver.points
+
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        assert self.solver
+        self.solver.tell(evaluations)
+        self.report.restarts_later_phases = bool(self.solver.result)
 
 
 class CoordinateProfile:
@@ -83,9 +133,10 @@ class CoordinateSearch:
 
     def run(self) -> Batches[bool]:
         """Return whether the function is separable."""
-        if is_separable := (yield from self._test_separability()):
+        if self.value < math.inf and (yield from self._test_separability()):
             yield from self._search_coordinates()
-        return is_separable
+            return True
+        return False
 
     def _search_coordinates(self) -> Batches[None]:
         x, value = self.start, self.value

@@ -5,10 +5,75 @@ import math
 import numpy as np
 lazy from scipy.optimize import Bounds, minimize
 
-from esker import Domain, InitialDistribution, Points, Vector, stateful
+from esker import (
+    Domain,
+    Evaluations,
+    InitialDistribution,
+    Points,
+    SearchContext,
+    SearchReport,
+    Vector,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
 
 MAX_GRADIENT_COUNT = 40  # before L-BFGS-B restarts, which bounds the cost of a replay
 MAX_BATCH_SIZE = 256  # keeps the memory linear in n
+MIN_STEP_FRACTION = 1e-6  # of sigma0
+
+
+@stateful("polish.l-bfgs-b", "report solver labels", version=2)
+@part
+class Polish:
+    """Refine the best point with L-BFGS-B when the search stops or the budget is nearly used.
+
+    Byrd, Lu, Nocedal and Zhu, A limited memory algorithm for bound constrained optimization
+    (1995). The search gets any budget that remains. Only real variables change, and infeasible
+    points count as failures.
+    """
+
+    share: float = fields.number(0.1, "The fraction of the budget to reserve.", above=0, below=1)
+
+    slot = "polish"
+    refuses = {"noisy": "noise would dominate its finite differences"}
+    requires = ("exact", "one-objective")
+    needs_whole_batches = True
+
+    @hookimpl
+    def start_phase(self) -> None:
+        self.report = SearchReport(defers_stop=True)
+        self.solver: Lbfgsb | None = None
+
+    @hookimpl
+    def propose_points(self, context: SearchContext) -> Points | None:
+        if self.solver is None:
+            sigma0, loop, best = (
+                context.space.sigma0,
+                context.latest_loop,
+                context.status.best_point,
+            )
+            steps = (
+                np.maximum(loop.state.deviations, MIN_STEP_FRACTION * sigma0) if loop else sigma0
+            )
+            start, self.labels = np.split(
+                context.initial.point if best is None else best, [len(steps)]
+            )
+            self.solver = Lbfgsb(context.domain, context.initial, start, steps)
+        if self.solver.is_finished:
+            return None
+        points = self.solver.ask()
+        return np.hstack((points, np.tile(self.labels, (len(points), 1))))
+
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations, context: SearchContext) -> None:
+        values, constraints = evaluations.values, evaluations.constraints
+        if constraints is not None:
+            values = np.where(context.ordering.compute_violation(constraints) == 0, values, np.inf)
+        assert self.solver
+        self.solver.tell(values)
+        self.report.defers_stop = not self.solver.is_finished
 
 
 class _UnevaluatedPointError(Exception):

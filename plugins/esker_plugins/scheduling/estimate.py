@@ -7,10 +7,10 @@ import numpy as np
 from esker import Evaluations, Vector, stateful
 
 
-@stateful("noise.estimate", "point values constraint_rows")
+@stateful("noise.estimate", "point values constraint_rows missing_count", version=2)
 class Estimate:
     def __init__(self, point: Vector) -> None:
-        self.point = point
+        self.point, self.missing_count = point, 0
         self.values: list[float] = []
         self.constraint_rows: list[Vector] = []
 

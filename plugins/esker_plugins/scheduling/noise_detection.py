@@ -3,135 +3,122 @@
 import math
 from collections import deque
 
-import numpy as np
-
 from esker import Evaluations, Recommendation, SearchContext, Vector, stateful
-from esker_plugins.scheduling.points import count_points, match_rows
 
+PROBE_GROWTH = 4  # of the evaluation count between two probes, in case the noise depends on x
+FIRST_PROBE_DELAY, PROBE_DELAY = 5, 30  # the latest first and second probe, per n + 4 evaluations
+SCALE_VALUE_COUNT = 4  # the first values, which show the scale of f
+# Rounding errors: of a single-precision sum, relative to the values' range, and of a double one.
+SINGLE_TOLERANCE, DOUBLE_TOLERANCE = 1e-6, 1e-13
+
+# While distinct points have equal values, two noisy values may tie too, so there are more probes.
 MAX_TIE_PROBE_COUNT = 6
+TIE_PROBE_INTERVAL, TIE_PROBE_GROWTH = 8, 1.3  # the least evaluations and growth between them
 RECENT_VALUE_COUNT = 20
+MIN_DISTINCT_FRACTION = 0.8  # of the recent values
 
 
 @stateful(
     "noise.detector",
-    "inner point_count probe_count next_evaluation improvement_evaluation recent_values "
-    "first_values first_point first_value probe_point expected_value probe_evaluation",
+    "context probe_count next_evaluation improvement_evaluation recent_values first_values "
+    "first_point expected probe_evaluation is_probe_pending",
+    version=2,
 )
 class NoiseDetector:
-    """The first probe waits until the search stops improving, as it soon does under noise.
+    """The first probe waits until the search stops improving, as it soon does under noise."""
 
-    Later probes follow each time the run has grown fourfold, in case the noise depends on x. While
-    distinct points have equal values, two noisy values may tie too, so there are a few more.
-    """
-
-    def __init__(self, inner: SearchContext) -> None:
-        self.inner, self.point_count = inner, count_points(inner.domain)
-        self.probe_count = 0
-        self.improvement_evaluation = inner.status.evaluation_count
-        self.next_evaluation = self.improvement_evaluation + 20 + 5 * len(inner.initial.point)
+    def __init__(self, context: SearchContext) -> None:
+        self.context, self.probe_count = context, 0
+        self.improvement_evaluation = count = context.status.evaluation_count
+        self.next_evaluation = count + FIRST_PROBE_DELAY * (len(context.initial.point) + 4)
         self.recent_values: deque[float] = deque(maxlen=RECENT_VALUE_COUNT)
-        self.first_values: list[float] = []  # finite; they give the scale of rounding errors
+        self.first_values: list[float] = []  # finite
         self.first_point: Vector | None = None
-        self.first_value = math.inf
-        self.probe_point: Vector | None = None  # while its second value is awaited
-        self.expected_value = math.inf
-        self.probe_evaluation = 0  # the evaluation count when the latest probe was issued
+        self.expected = math.inf  # the earlier value of the point that is repeated
+        self.probe_evaluation = 0  # the evaluation count at the latest probe
+        self.is_probe_pending = False
 
     def is_verification_missing(self) -> bool:
         """Return whether a finished search must wait for a probe before the run ends."""
-        if self.inner.status.best_point is None or self._is_budget_tight():
+        if self.context.status.best_point is None or self._would_prevent_enumeration():
             return False
         return not self.probe_count or self._needs_tie_probe()
 
-    def is_probe_due(self, is_search_finished: bool) -> bool:
-        status, n = self.inner.status, len(self.inner.initial.point)
-        count, has_tie = status.evaluation_count, self._needs_tie_probe()
-        if status.best_point is None or self._is_probe_pending() or self._is_budget_tight():
+    def is_probe_due(self, is_ending: bool) -> bool:
+        status, n = self.context.status, len(self.context.initial.point)
+        count = status.evaluation_count
+        if status.best_point is None or self._would_prevent_enumeration():
             return False
-        if is_search_finished:
+        if count >= self.next_evaluation or self.is_probe_pending:  # a lost probe is repeated
+            return count >= self.next_evaluation
+        if is_ending:
             return self.is_verification_missing()
-        if count >= self.next_evaluation or (has_tie and count >= 1.3 * self.probe_evaluation):
-            return True
+        if self.probe_count:
+            return self._needs_tie_probe() and count >= TIE_PROBE_GROWTH * self.probe_evaluation
         is_stalled = count >= max(self.improvement_evaluation + n / 2 + 3, 1.5 * n + 4)
-        is_late = count >= max(status.budget / 2, 4)
-        return not self.probe_count and (is_stalled or is_late or self.inner.batch_size > 2)
+        return is_stalled or count >= max(status.budget / 2, 4) or self.context.batch_size > 2
 
     def issue_probe(self) -> Vector:
-        status = self.inner.status
-        point, value = status.best_point, status.best_value
+        status = self.context.status
+        point, self.expected = status.best_point, status.best_value
         # A rate has little noise near its minimum, so every other tie probe uses the first point.
         if self.probe_count % 2 and self._needs_tie_probe() and self.first_point is not None:
-            point, value = self.first_point, self.first_value
+            point, self.expected = self.first_point, self.first_values[0]
         assert point is not None
-        self.probe_point, self.expected_value = point, value
-        self.probe_evaluation = status.evaluation_count
+        self.is_probe_pending, self.probe_evaluation = True, status.evaluation_count
+        delay = PROBE_DELAY * (len(point) + 4)
+        self.next_evaluation = max(PROBE_GROWTH * status.issued_count, delay)
         return point
 
-    def observe(self, evaluations: Evaluations) -> Recommendation | None:
-        """Return the mean of the probed point's two values if they differ."""
-        status, values = self.inner.status, evaluations.values.tolist()
+    def cancel_probe(self) -> None:
+        self.is_probe_pending, self.next_evaluation = False, self.probe_evaluation
+
+    def observe(self, evaluations: Evaluations) -> None:
+        status, values = self.context.status, evaluations.values.tolist()
         if status.best_value in values:
             self.improvement_evaluation = status.evaluation_count
         finite = [value for value in values if value < math.inf]
-        first_row = 0
-        if len(self.first_values) < 4 and finite:
-            if self.first_point is None:
-                first_row = values.index(finite[0]) + 1
-                self.first_point, self.first_value = evaluations.points[first_row - 1], finite[0]
-            self.first_values += finite[:4]
-        point, expected_value = self.probe_point, self.expected_value
-        if point is None and not self.probe_count:  # the first point may be repeated anyway
-            point, expected_value = self.first_point, self.first_value
-        domain, points = self.inner.domain, evaluations.points
-        rows = np.zeros(0, dtype=bool) if point is None else match_rows(domain, points, point)
-        if not any(rows[first_row:]):
-            self.recent_values += finite
-            return None
-        row = int(np.flatnonzero(rows)[-1])
-        point, self.probe_point = evaluations.points[row], None
-        self.probe_evaluation = status.evaluation_count
-        if values[row] == math.inf:  # it says nothing about noise
-            self.next_evaluation = 2 * status.evaluation_count
-            self.probe_count = max(self.probe_count, 1)
-            return None
-        self.probe_count += 1
-        self.next_evaluation = max(4 * status.evaluation_count, 100 + 30 * len(point))
-        if not self.is_difference_noise(expected_value, values[row]):
-            return None
-        mean, error = values[row] / 2 + expected_value / 2, abs(values[row] - expected_value) / 2
-        constraints = None if evaluations.constraints is None else evaluations.constraints[row]
-        return Recommendation(point, mean, error, constraints, target_margin=math.inf)
+        if finite and self.first_point is None:
+            self.first_point = evaluations.points[values.index(finite[0])]
+        self.first_values += finite[: SCALE_VALUE_COUNT - len(self.first_values)]
+        self.recent_values += finite
 
-    def is_difference_noise(self, first: float, second: float) -> bool:
-        """Return whether two finite values differ by more than a reordered sum's rounding error.
+    def observe_repeats(self, evaluations: Evaluations) -> Recommendation | None:
+        """Receive x0 or a probe. Return the mean of the point's two values if they differ."""
+        if not self.probe_evaluation and not self.is_probe_pending and self.expected == math.inf:
+            self.observe(evaluations[:1])
+            self.expected, evaluations = evaluations.values.item(0), evaluations[1:]
+            if not len(evaluations):
+                return None
+        first, second, self.is_probe_pending = self.expected, evaluations.values.item(-1), False
+        self.probe_count += max(first, second) < math.inf or bool(self.probe_evaluation)
+        if not self._is_difference_noise(first, second):
+            return None
+        constraints = None if evaluations.constraints is None else evaluations.constraints[-1]
+        mean, error = first / 2 + second / 2, abs(first - second) / 2
+        return Recommendation(evaluations.points[-1], mean, error, constraints, math.inf)
 
-        The tolerance allows for sums in single precision, and for terms that cancel.
-        """
-        magnitude, values = min(abs(first), abs(second)), self.first_values or [first]
-        value_range = max(values) - min(values)
-        scale = min(abs(values[0]), value_range)
-        tolerance = max(1e-6 * min(magnitude, value_range), 1e-13 * magnitude, 1e-14 * scale)
-        return tolerance < abs(first - second) < math.inf
-
-    def _is_budget_tight(self) -> bool:
-        """Return whether a probe would leave too few evaluations to exhaust a finite space."""
-        budget = self.inner.status.budget
+    def _is_difference_noise(self, first: float, second: float) -> bool:
+        """Return whether two finite values differ by more than a reordered sum's rounding error."""
+        magnitude, values = min(abs(first), abs(second)), self.first_values
+        value_range = max(values) - min(values) if len(values) > 1 else math.inf
+        scale = min(abs(values[0]), value_range) if values else 0.0  # terms may cancel
+        tolerance = DOUBLE_TOLERANCE * max(magnitude, scale / 10)
         return (
-            self.point_count <= budget <= self.point_count + self.probe_count and budget < math.inf
+            max(tolerance, SINGLE_TOLERANCE * min(magnitude, value_range))
+            < abs(first - second)
+            < math.inf
         )
 
-    def _needs_tie_probe(self) -> bool:
-        count = self.inner.status.evaluation_count
-        if not 0 < self.probe_count < min(MAX_TIE_PROBE_COUNT, 1 + count // 8):
-            return False
-        if count >= self.point_count / 2:  # discrete objectives often have ties
-            return False
-        return len(set(self.recent_values)) < 0.8 * len(self.recent_values)
+    def _would_prevent_enumeration(self) -> bool:
+        """Return whether a probe would leave too few evaluations to exhaust a finite space."""
+        budget, point_count = self.context.status.budget, self.context.space.point_count
+        return point_count <= budget <= point_count + self.probe_count and budget < math.inf
 
-    def _is_probe_pending(self) -> bool:
-        """A probe that is cancelled or long overdue is issued again."""
-        if self.probe_point is None:
+    def _needs_tie_probe(self) -> bool:
+        count, values = self.context.status.evaluation_count, self.recent_values
+        if not 0 < self.probe_count < min(MAX_TIE_PROBE_COUNT, 1 + count // TIE_PROBE_INTERVAL):
             return False
-        status = self.inner.status
-        pending_count = status.issued_count - status.evaluation_count
-        return status.evaluation_count <= self.probe_evaluation + 3 * pending_count + 2
+        if count >= self.context.space.point_count / 2:  # discrete objectives often have ties
+            return False
+        return len(set(values)) < MIN_DISTINCT_FRACTION * len(values)

@@ -3,7 +3,7 @@
 import numpy as np
 lazy from scipy.optimize import nnls
 
-from esker import Domain, InitialDistribution, Matrix, Points, Rows, Vector, clip, stateful
+from esker import Domain, InitialDistribution, Matrix, Points, Rows, Vector, clip
 
 MARGIN = 1e-14  # relative; f may sum the terms of a constraint in another order
 MAX_REFINEMENT_COUNT = 5
@@ -11,7 +11,6 @@ MAX_NEWTON_ITERATION_COUNT = 30
 MIN_NEWTON_VARIABLE_COUNT = 20  # for fewer, NNLS is as fast
 
 
-@stateful("constraints.polytope", "lower upper scales matrix limits inequality_count basis inverse")
 class Polytope:
     """`matrix @ x <= limits`, with equality in the rows from `inequality_count` on.
 

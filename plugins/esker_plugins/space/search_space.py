@@ -1,77 +1,105 @@
 """The set of valid points: bounds, integers, categories and known linear constraints."""
 
+import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
 
-import attrs
 import numpy as np
-from scipy.linalg import null_space
-lazy from scipy.optimize import Bounds, LinearConstraint, milp, nnls
+lazy from scipy.linalg import null_space
 
-from esker import IntegerGrid, LinearConstraints, Matrix, Points, Rows, Vector, stateful
-from esker_plugins.space.constants import TINY
+from esker import Bounds, Domain, InitialDistribution, Matrix, Points, Rows, Vector, stateful
+from esker_plugins.space.polytope import Polytope
 
-# Relative to the terms of A x. Inequalities are tightened by it, so that rounding keeps them true.
-LINEAR_MARGIN = 1e-13
+RANK_TOLERANCE = 1e-12  # relative, of the equalities' singular values
+FEASIBILITY_MARGIN = -1e-10  # admits the rounding error of points that the user computed
+RANDOM_ATTEMPT_COUNT = 100
+REACH_GROWTH = 1.1  # per attempt, so that the last ones cover the whole space
+MAX_ENUMERATED_COUNT = 100_000
 
 
-@stateful("model-based.domain")
-@attrs.define(eq=False)
-class ModelDomain:
-    """A point is n numbers followed by one label index per category."""
+def compute_key(point: Vector) -> str:
+    """Return a digest that identifies a rounded point."""
+    return hashlib.blake2b(point.tobytes(), digest_size=8).hexdigest()
 
-    sigma0: Vector
-    lower: Vector
-    upper: Vector
-    grid: IntegerGrid | None = None
-    category_counts: tuple[int, ...] = ()
-    linear: LinearConstraints | None = None
 
-    integer_columns: Rows = attrs.field(init=False)
-    real_columns: Rows = attrs.field(init=False)
-    """The continuous variables whose bounds differ."""
-    basis: Matrix = attrs.field(init=False)
-    """(reals, k): orthonormal directions, in units of `sigma0`, that keep the equalities."""
-    equality_rows: Points = attrs.field(init=False)
-    equality_limits: Vector = attrs.field(init=False)
-    inequality_rows: Points = attrs.field(init=False)
-    """With `inequality_limits`: rows @ x <= limits, the continuous variables' bounds included."""
-    inequality_limits: Vector = attrs.field(init=False)
+@stateful("space.search-space", "domain initial")
+class SearchSpace:
+    """The hook argument `space`. A point is n numbers followed by one label per category.
 
-    def __attrs_post_init__(self) -> None:
-        n = len(self.sigma0)
-        self.integer_columns = np.arange(n)[[] if self.grid is None else self.grid.columns]
-        reals = np.setdiff1d(np.flatnonzero(self.lower < self.upper), self.integer_columns)
-        self.real_columns = reals
-        matrix, lower, upper = self.linear or (np.empty((0, n)), np.empty(0), np.empty(0))
-        rows = np.vstack([matrix, -matrix])
-        limits = np.concatenate([upper, -lower])
-        rows, limits = rows[np.isfinite(limits)], limits[np.isfinite(limits)]
-        norms = np.linalg.norm(rows * self.sigma0, axis=1) + TINY
-        rows = np.vstack([rows / norms[:, None], np.diag(1 / self.sigma0)[reals]])
-        rows = np.vstack([rows, -np.diag(1 / self.sigma0)[reals]])
-        bounds = (self.upper / self.sigma0)[reals], -(self.lower / self.sigma0)[reals]
-        limits = np.concatenate([limits / norms, *bounds])
-        rows, limits = rows[np.isfinite(limits)], limits[np.isfinite(limits)]
+    Distances are in units of `sigma0`, each variable's initial standard deviation.
+    """
 
-        # Two opposite inequalities without a gap are an equality, however they were written.
-        is_opposite = (rows * self.sigma0**2) @ rows.T < -1 + 1e-14
-        has_no_gap = abs(limits[:, None] + limits) <= 10 * LINEAR_MARGIN * abs(limits)
-        is_equality = (is_opposite & has_no_gap).any(axis=1)
-        self.equality_rows, self.equality_limits = rows[is_equality], limits[is_equality]
-        self.inequality_rows, self.inequality_limits = rows[~is_equality], limits[~is_equality]
-        normals = (self.equality_rows * self.sigma0)[:, reals]
-        self.basis = null_space(normals, 1e-12) if normals.size else np.eye(len(reals))
+    def __init__(self, domain: Domain, initial: InitialDistribution) -> None:
+        self.domain, self.initial = domain, initial
+        self.lower, self.upper, self.grid = domain.lower, domain.upper, domain.grid
+        self.category_counts = domain.choices
+        self.is_discrete = domain.grid is not None or bool(domain.choices)
+        has_polytope = domain.linear_constraints is not None
+        self.polytope = Polytope(domain, initial) if has_polytope else None
 
-    @property
-    def is_discrete(self) -> bool:
-        """Whether any variable is an integer or a category."""
-        return self.grid is not None or bool(self.category_counts)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"domain": self.domain, "initial": self.initial}
 
-    @property
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        SearchSpace.__init__(self, **attributes)
+
+    @cached_property
+    def sigma0(self) -> Vector:
+        return self.initial.sigma * self.initial.coordinate_scaling * np.ones(len(self.lower))
+
+    @cached_property
+    def point_bounds(self) -> Bounds:
+        """Of a whole point. An integer or a label extends to where it rounds to another."""
+        (lower, upper), counts = self.domain.compute_extent(), np.array(self.category_counts)
+        return Bounds(np.append(lower, 0 * counts - 0.5), np.append(upper, counts - 0.5))
+
+    @cached_property
+    def integer_columns(self) -> Rows:
+        return np.arange(len(self.lower))[[] if self.grid is None else self.grid.columns]
+
+    @cached_property
+    def real_columns(self) -> Rows:
+        """The continuous variables whose bounds differ."""
+        return np.setdiff1d(np.flatnonzero(self.lower < self.upper), self.integer_columns)
+
+    @cached_property
+    def basis(self) -> Matrix:
+        """(reals, k): orthonormal directions that keep the equalities."""
+        normals = self.polytope.basis[:, self.real_columns] if self.polytope else np.empty(0)
+        return (
+            null_space(normals, RANK_TOLERANCE) if normals.size else np.eye(len(self.real_columns))
+        )
+
+    @cached_property
+    def inequalities(self) -> tuple[Points, Vector]:
+        """The rows and limits of rows @ x <= limits, with the continuous variables' bounds."""
+        axes, reals = np.diag(1 / self.sigma0)[self.real_columns], self.real_columns
+        rows = [axes, -axes]
+        limits = [(self.upper / self.sigma0)[reals], -(self.lower / self.sigma0)[reals]]
+        if polytope := self.polytope:
+            rows.insert(0, polytope.matrix[: polytope.inequality_count])
+            limits.insert(0, polytope.limits[: polytope.inequality_count])
+        is_finite = np.isfinite(np.concatenate(limits))
+        return np.vstack(rows)[is_finite], np.concatenate(limits)[is_finite]
+
+    @cached_property
+    def continuous_count(self) -> int:
+        """The continuous degrees of freedom that the equalities leave."""
+        return len(self.real_columns) - (len(self.polytope.basis) if self.polytope else 0)
+
+    @cached_property
     def feature_count(self) -> int:
-        return int(self.basis.shape[1]) + len(self.integer_columns) + sum(self.category_counts)
+        return self.continuous_count + len(self.integer_columns) + sum(self.category_counts)
+
+    @cached_property
+    def point_count(self) -> float:
+        """The size of the space, or inf if it is continuous."""
+        sizes = [] if self.grid is None else (self.grid.high - self.grid.low + 1.0).tolist()
+        count = float(math.prod([*sizes, *self.category_counts]))
+        return math.inf if self.continuous_count else count
 
     def get_extent(self) -> tuple[Vector, Vector]:
         """Return the bounds of the n numbers, with the integers' ranges filled in."""
@@ -81,8 +109,38 @@ class ModelDomain:
             upper[self.integer_columns] = self.grid.to_positions(self.grid.high * 1.0)
         return lower, upper
 
+    def is_within_bounds(self, points: Points) -> bool:
+        numbers, labels = points[:, : len(self.lower)], points[:, len(self.lower) :]
+        is_inside = bool(((self.lower <= numbers) & (numbers <= self.upper)).all())
+        if is_inside and labels.size:
+            return bool((abs(labels - self._round_labels(labels)) <= 0.5).all())
+        return is_inside
+
+    def satisfies_constraints(self, point: Vector) -> bool:
+        """Whether a point satisfies the linear constraints, up to rounding error."""
+        polytope = self.polytope
+        return polytope is None or bool(
+            polytope.contains_points(point[None], FEASIBILITY_MARGIN)[0]
+        )
+
+    def round_labels(self, points: Points) -> Points:
+        if not self.category_counts:
+            return points
+        n = len(self.lower)
+        return np.concatenate((points[..., :n], self._round_labels(points[..., n:])), axis=-1)
+
     def round_points(self, points: Points) -> Points:
-        return round_points(self.grid, points)
+        """Return a copy in which points that f cannot distinguish have equal bytes."""
+        points = points + 0.0  # maps -0.0 to 0.0
+        if (grid := self.grid) is not None:
+            values = grid.to_integers(points[..., grid.columns])
+            points[..., grid.columns] = grid.to_positions(values) + 0.0
+        if self.polytope and not self.continuous_count:  # the equalities determine them
+            points[..., self.real_columns] = self.initial.mean[self.real_columns] + 0.0
+        return points
+
+    def compute_keys(self, points: Points) -> list[str]:
+        return list(map(compute_key, self.round_points(points)))
 
     def encode_points(self, points: Points) -> Points:
         """Map (count, width) points to features: continuous, integer, then one-hot blocks."""
@@ -94,112 +152,60 @@ class ModelDomain:
         return np.hstack(blocks)
 
     def project_point(self, point: Vector) -> Vector | None:
-        """Round `point` and move its continuous part to the nearest valid position, if any."""
-        n, reals = len(self.sigma0), self.real_columns
-        point = point.copy()
-        point[:n] = point[:n].clip(self.lower, self.upper)
-        point = self.round_points(point)
-        if self.linear is None:
-            return point
-        x, sigma0 = point[:n], self.sigma0[reals]  # x is a view
-        # A row that the continuous variables can change must hold without any tolerance.
-        matrix, lower, upper = self.linear
-        slopes = np.linalg.norm(matrix[:, reals] * sigma0 @ self.basis, axis=1)
-        is_fixed = slopes <= 1e-12 * (abs(matrix) @ self.sigma0)
-        is_met = is_fixed | (lower <= matrix @ x) & (matrix @ x <= upper)
-        if is_met.all() and self._is_linearly_feasible(x):
-            return point
-        rows = (self.inequality_rows[:, reals] * sigma0) @ self.basis
-        # The second pass removes the rounding error of a long first move.
-        for _ in range(2 if len(reals) else 0):
-            error = self.equality_limits - self.equality_rows @ x
-            x[reals] += sigma0 * np.linalg.lstsq(self.equality_rows[:, reals] * sigma0, error)[0]
-            slack = self.inequality_limits - self.inequality_rows @ x
-            margins = LINEAR_MARGIN * (abs(self.inequality_rows) @ (abs(x) + self.sigma0))
-            slack -= margins * (np.linalg.norm(rows, axis=1) > 1e-12)
-            if rows.size and slack.min() < 0:
-                x[reals] += sigma0 * (self.basis @ solve_least_distance(rows, slack))
-            x[reals] = x[reals].clip(self.lower[reals], self.upper[reals])
-        return point if self._is_linearly_feasible(x) else None
+        """Return the nearest valid point, rounded, or None if `point` is too distant."""
+        n = len(self.lower)
+        point = self.round_points(np.append(point[:n].clip(self.lower, self.upper), point[n:]))
+        return self.polytope.project_point(point) if self.polytope else point
 
     def project_points(self, points: Points) -> Points:
         """Apply `project_point` to each row, and omit those without a valid position."""
         valid = [point for point in map(self.project_point, points) if point is not None]
         return np.reshape(valid, (len(valid), points.shape[1]))
 
-    def contains_point(self, point: Vector) -> bool:
-        """Whether a rounded point is valid, up to rounding error in the linear constraints."""
-        return self._is_linearly_feasible(point[: len(self.sigma0)], 1e4)
+    def find_feasible_point(self, point: Vector) -> Vector:
+        """Return the nearest point of the polytope, or the initial one if `point` has diverged."""
+        projection = self.polytope.project_point(point) if self.polytope else point
+        return self.initial.point if projection is None else projection
 
-    def find_valid_point(self, point: Vector) -> Vector | None:
-        """As `project_point`, but change the integers too if the linear constraints require it."""
-        if (projected := self.project_point(point)) is not None or self.linear is None:
-            return projected
-        # Minimize the sum of t subject to |x - point| <= sigma0 t.
+    def sample_points(self, center: Vector, count: int, rng: np.random.Generator) -> Points:
+        """Return normal samples around `center` within the bounds, with random labels."""
+        n, counts = len(self.lower), np.array(self.category_counts, int)
+        numbers = center[:n] + self.sigma0 * rng.standard_normal((count, n))
+        labels = rng.integers(counts, size=(count, len(counts)))
+        return np.hstack((numbers.clip(self.lower, self.upper), labels))
+
+    def sample_new_point(
+        self,
+        center: Vector,
+        scale: float,
+        is_known: Callable[[str], bool],
+        rng: np.random.Generator,
+    ) -> Vector | None:
+        """Return a valid point with a new key, preferably within 2 `scale` of `center`."""
         n, (lower, upper) = len(self.sigma0), self.get_extent()
-        identity, scales = np.eye(n), np.diag(self.sigma0)
-        rows = np.block(
-            [[self.linear.matrix, 0 * self.linear.matrix], [identity, scales], [-identity, scales]]
-        )
-        result = milp(
-            np.repeat([0.0, 1.0], n),
-            integrality=1 * np.isin(np.arange(2 * n), self.integer_columns),
-            bounds=Bounds(np.append(lower, np.zeros(n)), np.append(upper, np.full(n, np.inf))),
-            constraints=LinearConstraint(
-                rows,
-                np.concatenate([self.linear.lower, point[:n], -point[:n]]),
-                np.append(self.linear.upper, np.full(2 * n, np.inf)),
-            ),
-        )
-        return None if result.x is None else self.project_point(np.append(result.x[:n], point[n:]))
+        for attempt in range(RANDOM_ATTEMPT_COUNT):
+            reach = 2 * scale * REACH_GROWTH**attempt * self.sigma0
+            low, high = (np.clip(center[:n] + sign * reach, lower, upper) for sign in (-1, 1))
+            numbers, labels = (
+                rng.uniform(low, high),
+                rng.integers(np.array(self.category_counts, int)),
+            )
+            point = self.project_point(np.append(numbers, labels))
+            if point is not None and not is_known(compute_key(point)):
+                return point
+        points = self._iterate_points() if self.point_count < MAX_ENUMERATED_COUNT else ()
+        return next((point for point in points if not is_known(compute_key(point))), None)
 
-    def count_points(self) -> float:
-        """Return the size of the space, ignoring linear inequalities; inf if it is continuous."""
-        if self.basis.size:
-            return math.inf
-        sizes = [] if self.grid is None else (self.grid.high - self.grid.low + 1.0).tolist()
-        return float(math.prod([*sizes, *self.category_counts]))
-
-    def iterate_points(self, template: Vector) -> Iterator[Points]:
-        """Yield each valid point of a finite space. `template` supplies the fixed variables."""
+    def _iterate_points(self) -> Iterator[Points]:
         n, grid = len(self.sigma0), self.grid
         spans = [] if grid is None else zip(grid.low, grid.high, strict=True)
         ranges = [range(int(low), int(high) + 1) for low, high in spans]
         for levels in itertools.product(*ranges, *map(range, self.category_counts)):
-            point = template.copy()
+            point = self.initial.point.copy()
             point[n:] = levels[len(ranges) :]
             if grid is not None:
-                point[self.integer_columns] = grid.to_positions(
-                    np.array(levels[: len(ranges)], float)
-                )
-            if (projected := self.project_point(point)) is not None:
-                yield projected
+                point[grid.columns] = grid.to_positions(np.array(levels[: len(ranges)], float))
+            yield self.round_points(point)
 
-    def _is_linearly_feasible(self, x: Vector, tolerance: float = 1.0) -> bool:
-        magnitude = tolerance * LINEAR_MARGIN * (abs(x) + self.sigma0)
-        error = abs(self.equality_rows @ x - self.equality_limits)
-        excess = self.inequality_rows @ x - self.inequality_limits
-        return bool(
-            (error <= abs(self.equality_rows) @ magnitude).all()
-            and (excess <= 0.01 * abs(self.inequality_rows) @ magnitude).all()
-        )
-
-
-def solve_least_distance(rows: Points, slack: Vector) -> Vector:
-    """Return the shortest d with rows @ d <= slack, or 0 (Lawson and Hanson 1974, chapter 23)."""
-    scale = -slack.min()
-    system = -np.vstack([rows.T, slack / scale])
-    system /= np.linalg.norm(system, axis=0) + TINY
-    target = np.eye(len(system))[-1]
-    residual = system @ nnls(system, target, maxiter=50 * len(slack))[0] - target
-    step: Vector = -scale * residual[:-1] / residual[-1] if residual[-1] < -1e-14 else 0 * rows[0]
-    return step
-
-
-def round_points(grid: IntegerGrid | None, points: Points) -> Points:
-    """Return a copy in which points that f cannot distinguish have equal bytes."""
-    points = points + 0.0  # maps -0.0 to 0.0
-    if grid is not None:
-        values = grid.to_integers(points[..., grid.columns])
-        points[..., grid.columns] = grid.to_positions(values) + 0.0
-    return points
+    def _round_labels(self, labels: Points) -> Points:
+        return np.rint(labels).clip(0, np.subtract(self.category_counts, 1)) + 0.0

@@ -23,6 +23,7 @@ from esker_runtime.problem.evaluation import MISSING_RESIDUALS_PREFIX, Evaluatio
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.validation import validate_duration
+from esker_runtime.session.rebuilding import forbid_corrections
 from esker_runtime.session.session import Session
 lazy from esker_runtime.execution.pool_evaluator import PoolEvaluator
 lazy from esker_runtime.execution.pools.factory import create_pool
@@ -118,7 +119,7 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
             evaluate = partial(_evaluate_stored_point, session, objective, pool)
             verify_objective(session, f, evaluate if options.verify else None)
         elif options.callback is None:  # only a callback could call `correct`
-            session.evaluation_log.discard()
+            forbid_corrections(session.run)
         if options.progress:
             session.observers.append(bar := ProgressBar(session))
             stack.callback(bar.print_summary, session)
@@ -218,7 +219,7 @@ def _run_until_stop(
             )
             unfinished.clear()
         else:
-            evaluate(ask(), session.pending.asked_ids, deadline)
+            evaluate(ask(), session.asked_ids, deadline)
         if session.first_error_count == tracker.evaluation_count:
             _reject_missing_residuals(session)
         if report_generation:

@@ -1,5 +1,6 @@
 """Ask and tell."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -15,7 +16,9 @@ from esker_runtime.api.signatures import takes_options
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.space import Space
 from esker_runtime.problem.validation import validate_integer
+from esker_runtime.session.distribution import get_mean_point
 from esker_runtime.session.factory import create_session
+from esker_runtime.session.issuing import get_popsize
 from esker_runtime.session.observer import Observer
 from esker_runtime.session.session import Session
 lazy from esker_runtime.storage.saved_runs import load_session, save_session
@@ -215,7 +218,7 @@ class Optimizer:
     @property
     def asked(self) -> Sequence[int]:
         """The ids of the points that the latest `ask` returned."""
-        return self._session.pending.asked_ids
+        return self._session.asked_ids
 
     @property
     def seeds(self) -> list[int]:
@@ -235,14 +238,12 @@ class Optimizer:
     @property
     def popsize(self) -> int:
         """The samples per generation. An asynchronous one has more if more points are pending."""
-        return self.state.popsize
+        return get_popsize(self._session.run)
 
     @property
     def mean(self) -> Any:
         """The mean of the distribution, as a point within the bounds."""
-        session = self._session
-        point = session.problem.project_point(session.run.builder.latest_loop.get_mean_point())
-        return session.decode(point[None])[0]
+        return self._session.decode(get_mean_point(self._session.run)[None])[0]
 
     @property
     def sigma(self) -> float:
@@ -261,12 +262,14 @@ class Optimizer:
     def parts(self) -> dict[str, Any]:
         """This run's own copies of the parts, with their state."""
         builder = self._session.run.builder
+        if builder.latest_loop is None:
+            return copy.deepcopy(self.composition.loop_parts) | builder.layer_parts
         return builder.latest_loop.loop.parts | builder.layer_parts
 
     @property
     def composition(self) -> Composition:
-        """The parts in use, after a layer has configured them for the problem."""
-        return self._session.run.builder.composition
+        """The parts in use, after the chooser has configured them for the problem."""
+        return self._session.run.scheduler.context.composition
 
     @property
     def strategy(self) -> Composition:
@@ -280,8 +283,8 @@ class Optimizer:
 
     @property
     def state(self) -> State:
-        """The loop's state, in the coordinates of the search. Do not modify it."""
-        return self._session.run.state
+        """The loop's state, or in another phase its distribution. Do not modify it."""
+        return self._session.state
 
     def __repr__(self) -> str:
         result = self.result

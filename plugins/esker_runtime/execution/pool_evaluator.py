@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from esker.errors import InputError
-from esker.search.protocol import supports_async
 from esker_runtime.errors import WorkerLostError
 from esker_runtime.execution.evaluators import FAILED, check_program_output, record_partial_results
 from esker_runtime.execution.objective import Objective, annotate_exception, format_point
 from esker_runtime.execution.pools.protocol import Pool
 from esker_runtime.execution.utilization import BarrierCost
 from esker_runtime.problem.evaluation import Evaluation
-from esker_runtime.session.issuing import count_unissued_points
+from esker_runtime.session.issuing import get_popsize
 from esker_runtime.session.session import Session
 from esker_runtime.signals import DeferredSignals
 
@@ -59,7 +58,7 @@ class PoolEvaluator:
         return self.session.ask((self.job_limit - len(self.running)) * self._get_chunk_size())
 
     def describe_barrier_cost(self) -> str | None:
-        return self.barrier_cost.describe(supports_async(self.session.run.search))
+        return self.barrier_cost.describe(self.session.run.supports_async)
 
     def __call__(self, points: Any, ids: Sequence[int], deadline: float | None) -> None:
         self.deadline, self.is_cancelling, self.cancelled_ids = deadline, False, []
@@ -85,13 +84,10 @@ class PoolEvaluator:
             self.session.tell([], [], has_constraints=True)
 
     def _can_exceed_batch(self) -> bool:
-        session = self.session
-        return self.is_async and (
-            self.forces_refill or session.pending.is_async or supports_async(session.run.search)
-        )
+        return self.is_async and (self.forces_refill or self.session.run.supports_async)
 
     def _get_chunk_size(self) -> int:
-        popsize = self.session.state.popsize
+        popsize = get_popsize(self.session.run)
         return math.ceil(popsize / self.pool.size) if self.objective.vectorized else 1
 
     def _wait_for_results(self, signals: DeferredSignals) -> None:
@@ -119,11 +115,10 @@ class PoolEvaluator:
                 return
             if self.deadline and time.monotonic() >= self.deadline:
                 return
-            has_points = self._can_exceed_batch() or count_unissued_points(
-                session.run, session.pending
-            )
+            pending = session.pending
+            has_points = self._can_exceed_batch() or pending.queue or pending.injected_points
             if has_points and len(self.running) < self.job_limit:
-                self._submit_points(self.ask_points(), session.pending.asked_ids)
+                self._submit_points(self.ask_points(), session.asked_ids)
         except Exception as error:  # from the callback, a part or the store
             self._record_error((), error)
 

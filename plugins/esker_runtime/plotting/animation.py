@@ -11,6 +11,7 @@ from esker.errors import InputError
 from esker_runtime.errors import import_optional_dependency
 from esker_runtime.plotting.canvas import add_fallback_fonts, create_figure, escape_label
 from esker_runtime.problem.evaluation import as_evaluation
+from esker_runtime.session.distribution import get_mean_point
 from esker_runtime.session.session import Session
 from esker_runtime.session.summary import summarize_session
 
@@ -44,7 +45,7 @@ def record_snapshots(objective: Callable[[Any], Any], session: Session) -> list[
             samples.append(points := session.ask())
             session.tell(points, [objective(x.copy()) for x in points])
         result, selected = summarize_session(session), NO_POINTS
-        if state.generation > loop_generation and state.weights:
+        if loop_search and state.generation > loop_generation and state.weights:
             parents = state.x[: state.weights.parent_count]
             selected = session.decode(loop_search.map_samples(parents))
         elif not session.stop:  # a layer issued the points, so the distribution is inactive
@@ -124,7 +125,7 @@ class Panel:
 
 
 def _get_mean(session: Session) -> Any:
-    return session.decode(session.run.builder.latest_loop.get_mean_point()[None].copy())[0]
+    return session.decode(get_mean_point(session.run)[None])[0]
 
 
 def _compute_view(snapshots: list[Snapshot], bounds: Points) -> Points:

@@ -8,10 +8,10 @@ from esker.core.distribution import InitialDistribution
 from esker.core.domain import Domain, LinearConstraints
 from esker.core.types import Matrix, Vector
 from esker.errors import InputError
+from esker_plugins.toolkit import SearchSpace
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.space import Float
 from esker_runtime.problem.space_codec import SpaceCodec
-lazy from esker_plugins.space.polytope import Polytope
 
 ROUNDING_TOLERANCE = 1e-12  # relative to the terms of a constraint
 INFEASIBLE_MESSAGE = (
@@ -96,12 +96,11 @@ def reduce_linear_constraints(
     return LinearConstraints(*map(np.array, zip(*merged.values(), strict=True)))
 
 
-def project_point(point: Vector, domain: Domain, initial: InitialDistribution) -> Vector:
-    """Return the nearest point that satisfies the linear constraints, as the search would."""
-    if domain.linear_constraints is None:
-        return point
-    polytope = Polytope(domain, initial)
-    for start in (point, initial.point):  # a point that has diverged may be too distant
-        if (projection := polytope.project_point(start)) is not None:
-            return projection
-    raise InputError(INFEASIBLE_MESSAGE)
+def create_space(domain: Domain, initial: InitialDistribution) -> SearchSpace:
+    """Move the initial point to the nearest one that satisfies the linear constraints."""
+    space = SearchSpace(domain, initial)
+    if space.polytope is None:
+        return space
+    if (point := space.polytope.project_point(initial.point)) is None:
+        raise InputError(INFEASIBLE_MESSAGE)
+    return SearchSpace(domain, initial.move_to(point))

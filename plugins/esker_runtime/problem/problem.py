@@ -13,7 +13,7 @@ from esker.search.ordering import Ordering
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.constraints import Constraints
 from esker_runtime.problem.evaluation import Evaluation, read_evaluation, read_values
-from esker_runtime.problem.linear import project_point, reduce_linear_constraints
+from esker_runtime.problem.linear import reduce_linear_constraints
 from esker_runtime.problem.objectives import Objectives
 from esker_runtime.problem.residuals import ResidualSamples
 from esker_runtime.problem.space import Space
@@ -48,12 +48,6 @@ class Problem:
         if self.objectives is None:
             return Ordering(layout)
         return ParetoOrdering(layout, self.objectives.signs * self.objectives.reference)
-
-    def project_point(self, point: Vector) -> Vector:
-        """Return the nearest search row that satisfies the linear constraints."""
-        if not self.constraints.get_linear_blocks():
-            return point
-        return project_point(point, self.create_domain(), self.codec.create_initial_distribution())
 
     def read_results(self, values: Any, count: int) -> Vector | list[Evaluation]:
         """Validate the results for `count` points. Plain numbers are returned as an array."""

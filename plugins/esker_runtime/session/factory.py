@@ -2,21 +2,24 @@
 
 import numpy as np
 
+from esker.composition.registry import registry
 from esker.core.domain import ConstraintLayout
+from esker.errors import CompositionError
 from esker.search.builder import SearchBuilder
 from esker.search.run import Run
 from esker.search.tracker import RunTracker
 from esker_runtime.problem.constraints import Constraints
-from esker_runtime.problem.linear import project_point
+from esker_runtime.problem.linear import create_space
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options, validate_limits
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.warm_start import prepare_start
 from esker_runtime.session.front_history import FrontHistory
 from esker_runtime.session.history import MAX_VARIABLE_COUNT, History
-from esker_runtime.session.initial_rows import add_initial_rows
 from esker_runtime.session.pending import PendingPoints
+from esker_runtime.session.rebuilding import add_initial_rows, allow_corrections
 from esker_runtime.session.session import Session
+from esker_runtime.session.strategy_summary import find_custom_slots
 
 HISTORY_STRIDE = 16  # generations per sample; a store costs so much more that it gets them all
 
@@ -35,11 +38,7 @@ def create_session(options: Options) -> Session:
         objectives=objectives,
         has_absolute_sigma=bool(options.absolute_sigma),
     )
-    domain = problem.create_domain()
-    if domain.linear_constraints is not None:
-        initial = initial.move_to(project_point(initial.point, domain, initial))
-        first_points = [project_point(point, domain, initial) for point in first_points]
-
+    space = create_space(problem.create_domain(), initial)
     layout = ConstraintLayout(float(options.equality_tolerance))
     tracker = RunTracker(layout)
     tracker.ordering = problem.create_ordering(layout)
@@ -47,20 +46,39 @@ def create_session(options: Options) -> Session:
     tracker.set_limits(*validate_limits(budget, options.target, options.max_time, options.sign))
     seed = np.random.default_rng().integers(2**32) if options.seed is None else options.seed
     builder, worker_count = SearchBuilder(int(seed)), int(options.workers or 1)
-    run = Run(composition, domain, initial, tracker, builder, worker_count)
+    run = Run(composition, space, tracker, builder, worker_count)
     if constraints:
         run.require_slots(tracker.ordering.layout._replace(size=1))
-
     pending = PendingPoints()
-    pending.injected_points += first_points
+    pending.injected_points += map(space.find_feasible_point, first_points)
     if known_rows:
         add_initial_rows(run, pending, known_rows)
+    run.start_search()
+    _validate_search(run)
+    if options.store is None:
+        allow_corrections(run)
     stride = HISTORY_STRIDE if options.store is None else 1
     return Session(problem, run, pending, create_history(problem, run, stride))
 
 
 def create_history(problem: Problem, run: Run, stride: int) -> History:
-    has_vectors = run.state.n <= MAX_VARIABLE_COUNT
+    has_vectors = len(run.context.initial.mean) <= MAX_VARIABLE_COUNT
     variables = problem.codec.get_searched_variables() if has_vectors else {}
     front = FrontHistory(problem.objectives) if problem.objectives else None
     return History(run, variables, stride, maximize=problem.sign < 0, front=front)
+
+
+def _validate_search(run: Run) -> None:
+    """A part must reject the problem now, even if its loop would only start later."""
+    builder, context = run.builder, run.scheduler.context
+    if run.scheduler.last_phase is None:
+        labels = ", ".join(p.label for p in run.scheduler.all_phases if not p.is_supervising)
+        raise CompositionError(
+            f"No phase of the schedule supports this problem: {labels or 'it has none'}. See "
+            'their conditions with `esker show`, or add the phase "evolution-strategy".'
+        )
+    if builder.latest_loop is None:
+        slots = find_custom_slots(run.context.composition)
+        if not all(registry.slots[slot].is_layer for slot in slots):
+            context.create_loop_context()()
+            builder.release_loop()

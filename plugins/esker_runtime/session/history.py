@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from esker.core.loop import Loop
 from esker.core.types import Matrix, Stop, Vector
 from esker.search.evaluations import Evaluations
 from esker.search.protocol import InverseHessian
 from esker.search.run import Run
+from esker_runtime.session.distribution import get_state
 from esker_runtime.session.front_history import FrontHistory
 from esker_runtime.session.observer import Observer, RunView
 
@@ -50,6 +52,8 @@ class DownsampledSeries:
 
 
 class History(Observer):
+    mapping_loop: Loop  # that maps the means into the bounds
+
     def __init__(
         self,
         run: Run,
@@ -123,15 +127,16 @@ class History(Observer):
 
     def _take_sample(self, values: Vector, is_last: bool) -> None:
         run, sign = self.run, -1 if self.maximize else 1
-        tracker, state, generation = run.tracker, run.state, run.generation
+        tracker, generation, loop_search = run.tracker, run.generation, run.builder.latest_loop
         if (count := tracker.evaluation_count) == self.evaluation_count:
             return
         if self.front:
             self.front.take_sample(tracker)
+        state = get_state(run)
         distribution, run_count = state.distribution, run.builder.run_count
         subsample = sorted(values[:: 1 + len(values) // 64].tolist())
         best = np.inf if tracker.best_violation else tracker.best_value
-        is_loop_unused = not state.generation and run_count == 1
+        is_loop_unused = not loop_search or (not state.generation and run_count == 1)
         sigma = np.nan if is_loop_unused else distribution.sigma
         row = (
             count,
@@ -151,7 +156,8 @@ class History(Observer):
             self.vectors.append(generation, vector_row)
             if is_loop_unused and tracker.best_point is not None:
                 vector_row[1] = tracker.best_point[: state.n]
-            elif run.builder.latest_loop.loop.hooks.has_boundary_handler:
+            elif loop_search and loop_search.loop.hooks.has_boundary_handler:
+                self.mapping_loop = loop_search.loop
                 self.unmapped_rows.append(vector_row)
                 if len(self.unmapped_rows) >= self.vectors.max_row_count // 4:
                     self._map_means()
@@ -167,7 +173,7 @@ class History(Observer):
 
     def _map_means(self) -> None:
         if rows := self.unmapped_rows:
-            means = self.run.builder.latest_loop.loop.preview(np.array([row[1] for row in rows]))
+            means = self.mapping_loop.preview(np.array([row[1] for row in rows]))
             for row, mean in zip(rows, means, strict=True):
                 row[1] = mean.copy()
             self.unmapped_rows = []

@@ -1,202 +1,115 @@
-"""The points that have been issued, and whose values the search has not received yet."""
+"""The points that have been issued, and whose results the search has not received yet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-import attrs
 import numpy as np
 
-from esker.core.types import Points, Rows, Vector
+from esker.core.types import Points, Vector
 from esker.errors import InputError
 from esker.schema import stateful
+from esker.search.batch import Batch
 from esker.search.evaluations import Evaluations
+from esker.search.scheduler import Result, Selection
 
 
-@stateful(
-    "session.batch",
-    "points ids issued_count closed_ids results vacant_rows substitutes overtaking_id "
-    "overtaking_count",
-)
-class Batch:
-    """The points that a search asked for. It is told once all of them have a value."""
+@stateful("session.route", "point batch row is_awaited evaluation_count")
+class Route(NamedTuple):
+    """A point, and the row of a batch to which its result returns."""
 
-    # A batch that is told as a whole never sets these, which saves time.
-    closed_ids: frozenset[int] | set[int] = frozenset()  # evaluated, cancelled or overdue
-    results: Sequence[Evaluations] = ()
-    vacant_rows: Sequence[int] = ()  # cancelled or overdue, and not yet issued again
-    substitutes: Sequence[tuple[int, int]] = ()  # a new id, and the row that it fills
-    overtaking_count = 0  # the results of the points from `overtaking_id` on
+    point: Vector
+    batch: Batch | None = None
+    row: int = 0
+    is_awaited: bool = False  # a synchronous run proposes its next batch only after this result
+    evaluation_count: int = 0  # of the run, when the point was issued
 
-    def __init__(self, points: Points, first_id: int) -> None:
-        self.points, self.ids = points, range(first_id, first_id + len(points))
-        self.issued_count = 0  # of the first rows
-        self.overtaking_id = 0  # points from this id on were issued by a later `ask` than every row
-
-    def is_pending(self, point_id: int) -> bool:
-        return point_id in self.ids[: self.issued_count] and point_id not in self.closed_ids
-
-    def close_ids(self, ids: Sequence[int]) -> None:
-        self.closed_ids = self.closed_ids or set()
-        self.closed_ids |= set(ids)
+    @property
+    def is_current(self) -> bool:
+        """Whether it is awaited by a phase that has not been replaced."""
+        return self.is_awaited and not (self.batch and self.batch.phase.is_discarded)
 
 
 @stateful(
     "session.pending",
-    "batch extra_points injected_points next_id asked_ids is_async async_ids async_results "
-    "foreign_results seeds initial_rows",
+    "routes queue injected_points next_id asked_ids results result_routes initial_rows",
+    version=2,
 )
 class PendingPoints:
-    """The rows of the batch, and the points beyond it. Each has an id that is used once."""
+    """Each point has an id that is used once."""
 
     def __init__(self, next_id: int = 0) -> None:
-        self.batch: Batch | None = None
-        self.extra_points: dict[int, Vector] = {}  # all that are not under an id of the batch
-        self.injected_points: list[Vector] = []  # not yet issued
+        self.routes: dict[int, Route] = {}  # by id, oldest first
+        self.queue: list[Route] = []  # the rest of the current batch
+        self.injected_points: list[Vector] = []  # the user's, which precede the queue
         self.next_id = next_id
         self.asked_ids: Sequence[int] = ()  # of the latest `ask`
-        self.seeds: dict[int, int] = {}  # that the search chose for its latest batch
-        self.is_async = False  # then there is no batch
-        self.async_ids: set[int] = set()  # the extra points that `tell_async` expects
-        # Results wait here until the next `ask`, so that the order of the tells has no effect.
-        self.async_results: list[Evaluations] = []
-        self.foreign_results: list[Evaluations] = []  # of points that the search did not ask for
+        # Results wait here, so that the order of the tells has no effect.
+        self.results: list[Evaluations] = []
+        self.result_routes: dict[int, Route] = {}
         self.initial_rows: Evaluations | None = None  # wait for the best one's new evaluation
 
-    def open_batch(self, points: Points, seeds: Rows | None) -> Batch:
-        batch = self.batch = Batch(points, self.next_id)
-        self.next_id = batch.ids.stop
-        if seeds is not None:
-            self.seeds = dict(zip(batch.ids, seeds.tolist(), strict=False))
-        return batch
+    @property
+    def is_batch_open(self) -> bool:
+        return bool(self.queue) or any(route.is_current for route in self.routes.values())
 
-    def add_points(self, points: Sequence[Vector] | Points) -> range:
-        """Issue `points` as extra points, and return their ids."""
-        ids = range(self.next_id, self.next_id + len(points))
-        self.extra_points.update(zip(ids, points, strict=True))
+    def add_routes(self, routes: Sequence[Route], evaluation_count: int) -> range:
+        """Issue the points, and return their ids."""
+        ids = range(self.next_id, self.next_id + len(routes))
+        for point_id, route in zip(ids, routes, strict=True):
+            self.routes[point_id] = Route(*route[:-1], evaluation_count)  # type: ignore[call-arg]
         self.next_id = ids.stop
         return ids
 
-    def issue_batch_rows(self, count: int) -> range:
-        batch = self.batch
-        assert batch is not None
-        ids = batch.ids[batch.issued_count : batch.issued_count + count]
-        batch.issued_count += len(ids)
-        return ids
-
-    def issue_vacant_rows(self, count: int) -> range:
-        batch = self.batch
-        assert batch is not None
-        rows, batch.vacant_rows = list(batch.vacant_rows[:count]), batch.vacant_rows[count:]
-        ids = self.add_points(batch.points[rows])
-        batch.substitutes = [*batch.substitutes, *zip(ids, rows, strict=True)]
-        if self.seeds:
-            self.seeds |= {i: self.seeds.get(batch.ids[r], -1) for i, r in batch.substitutes}
-        return ids
-
-    def vacate_rows(self, ids: Sequence[int]) -> None:
-        """Make the batch wait no longer for those of `ids` that fill its rows."""
-        if (batch := self.batch) is None:
-            return
-        substitutes, own_ids = dict(batch.substitutes), [i for i in ids if batch.is_pending(i)]
-        rows = [substitutes.pop(i) for i in ids if i in substitutes]
-        batch.vacant_rows = sorted([*batch.vacant_rows, *rows, *map(batch.ids.index, own_ids)])
-        batch.substitutes = list(substitutes.items())
-        batch.close_ids(own_ids)
-
-    def cancel_points(self, ids: Sequence[int]) -> None:
-        self.vacate_rows(ids)
-        for point_id in ids:
-            self.extra_points.pop(point_id, None)
-            self.async_ids.discard(point_id)
-
-    def detach_batch_points(self) -> list[int]:
-        """Turn the batch's pending rows into extra points, and return their ids."""
-        batch = self.batch
-        assert batch is not None
-        ids = list(filter(batch.is_pending, batch.ids))
-        self.extra_points |= {i: batch.points[i - batch.ids.start] for i in ids}
-        self.vacate_rows(ids := ids + [point_id for point_id, _ in batch.substitutes])
-        return ids
-
-    def switch_to_async(self) -> None:
-        batch = self.batch
-        assert batch is not None
-        self.async_ids.update(self.detach_batch_points())
-        self.async_results += batch.results
-        self.batch, self.is_async = None, True
-
-    def create_detached_copy(self) -> PendingPoints:
-        """Return the same pending points for a new search, which has asked for none of them."""
-        pending = PendingPoints(self.next_id)
-        pending.extra_points, pending.injected_points = (
-            self.get_points_by_id(),
-            self.injected_points,
-        )
-        pending.asked_ids, pending.seeds = self.asked_ids, self.seeds
-        pending.initial_rows = self.initial_rows
-        return pending
-
     def get_seeds(self, ids: Sequence[int], run_seed: int) -> list[int]:
         """Return the seeds that the search chose, or else fresh ones below 2**31."""
-        return [
-            self.seeds[i]
-            if self.seeds.get(i, -1) >= 0
-            else int(np.random.SeedSequence([run_seed, i]).generate_state(1)[0] >> 1)
-            for i in ids
-        ]
+        seeds = []
+        for point_id in ids:
+            _, batch, row, *_ = self.routes.get(point_id) or Route(np.empty(0))
+            chosen = batch.seeds[row : row + 1] if batch and batch.seeds is not None else ()
+            fresh = np.random.SeedSequence([run_seed, point_id]).generate_state(1)[0] >> 1
+            seeds.append(int(chosen[0] if len(chosen) and chosen[0] >= 0 else fresh))
+        return seeds
 
     def get_points_by_id(self) -> dict[int, Vector]:
         """Return the pending points, oldest first."""
-        points = dict(self.extra_points)
-        if (batch := self.batch) is not None:
-            issued = zip(batch.ids[: batch.issued_count], batch.points, strict=False)
-            points.update((i, point) for i, point in issued if i not in batch.closed_ids)
-        return dict(sorted(points.items()))
+        return {point_id: route.point for point_id, route in self.routes.items()}
 
     def get_points(self, ids: Sequence[int], caller: str = "tell") -> Points:
         """Return the points of `ids`, which must be pending and distinct."""
-        batch, points = self.batch, dict[int, Vector]()
+        points: dict[int, Vector] = {}
         for point_id in ids:
             if point_id in points:
                 raise InputError(f"{caller}() received the point id {point_id} more than once.")
-            if point_id in self.extra_points:
-                points[point_id] = self.extra_points[point_id]
-            elif batch and batch.is_pending(point_id):
-                points[point_id] = batch.points[point_id - batch.ids.start]
-            else:
+            if point_id not in self.routes:
                 raise InputError(
                     f"{caller}() received the point id {point_id}, which is not pending. "
-                    f"Pending ids: {list(self.get_points_by_id())!r:.200}."
+                    f"Pending ids: {list(self.routes)!r:.200}."
                 )
+            points[point_id] = self.routes[point_id].point
         return np.array(list(points.values()))
 
-    def record_values(self, evaluations: Evaluations) -> Evaluations | None:
-        """Keep the rows that the search asked for, and return the others."""
-        batch, ids = self.batch, evaluations.ids
-        substitutes = dict(batch.substitutes) if batch else {}
-        is_extra = [self.extra_points.pop(i, None) is not None for i in ids]
-        is_foreign = np.array(is_extra) & [
-            not (i in self.async_ids or i in substitutes) for i in ids
-        ]
-        if batch and batch.overtaking_id:
-            batch.overtaking_count += sum(i >= batch.overtaking_id for i in ids)
-        if is_foreign.all():
-            return evaluations
-        rows = evaluations[~is_foreign] if is_foreign.any() else evaluations
-        if batch is None:
-            self.async_ids.difference_update(rows.ids)
-            self.async_results.append(rows)
-        else:
-            row_ids = [batch.ids[substitutes.pop(i)] if i in substitutes else i for i in rows.ids]
-            batch.close_ids(row_ids)
-            batch.substitutes = list(substitutes.items())
-            batch.results = [*batch.results, attrs.evolve(rows, ids=row_ids)]
-        return evaluations[is_foreign] if is_foreign.any() else None
+    def add_results(self, evaluations: Evaluations) -> None:
+        self.results.append(evaluations)
+        self.result_routes.update((i, self.routes.pop(i)) for i in evaluations.ids)
 
-    def pop_complete_batch(self) -> Evaluations | None:
-        """Return the batch's evaluations in the order of their ids, once it has all of them."""
-        if (batch := self.batch) is None or len(batch.closed_ids) < len(batch.ids):
-            return None
-        if batch.vacant_rows or batch.substitutes:
-            return None
-        self.batch = None
-        return Evaluations.concatenate(batch.results).sort_by_id()
+    def pop_results(self, constraint_count: int) -> list[Result]:
+        """Return the waiting results by batch. Those of no phase come first, to join its ranking."""
+        table = Evaluations.concatenate(self.results).fill_constraints(constraint_count)
+        groups: dict[Batch | None, list[tuple[int, int]]] = {}
+        for point_id, index in sorted(zip(table.ids, range(len(table)), strict=True)):
+            _, batch, row, *_ = self.result_routes[point_id]
+            groups.setdefault(batch, []).append((row if batch else point_id, index))
+        self.results, self.result_routes, results = [], {}, list[Result]()
+        for batch in sorted(groups, key=lambda batch: bool(batch and batch.owner)):
+            rows, indices = map(list, zip(*sorted(groups[batch]), strict=True))
+            results.append((batch, rows, table[indices]))
+        return results
+
+
+def create_routes(selections: Iterable[Selection], is_awaited: bool) -> list[Route]:
+    """Extra points are awaited only as the padding of a batch, which `is_awaited` indicates."""
+    return [
+        Route(batch.points[row], batch, row, is_awaited or batch.owner is not None)
+        for batch, rows in selections
+        for row in rows
+    ]

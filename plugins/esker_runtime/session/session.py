@@ -7,25 +7,21 @@ from typing import Any
 import attrs
 import numpy as np
 
+from esker.core.domain import ConstraintLayout
 from esker.core.state import RunStatus, State
 from esker.core.types import Points, Stop
 from esker.errors import InputError
+from esker.search.archive import Archive
 from esker.search.evaluations import Evaluations
-from esker.search.protocol import supports_async
 from esker.search.run import Run
+from esker.search.scheduler import Selection, join_points, split_results
 from esker_runtime.problem.definition import check_ask_size
 from esker_runtime.problem.options import validate_limits
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.validation import validate_integer
-from esker_runtime.session import issuing
-from esker_runtime.session.corrections import (
-    EvaluationLog,
-    find_row,
-    restart_from_evaluations,
-    restart_without_constraints,
-)
+from esker_runtime.session import issuing, rebuilding
+from esker_runtime.session.distribution import get_state
 from esker_runtime.session.history import History
-from esker_runtime.session.initial_rows import release_initial_rows
 from esker_runtime.session.intake import build_table, find_errors, is_layout_refuted
 from esker_runtime.session.matching import (
     DecodedBatch,
@@ -34,7 +30,7 @@ from esker_runtime.session.matching import (
     parse_ids,
 )
 from esker_runtime.session.observer import Observer
-from esker_runtime.session.pending import PendingPoints
+from esker_runtime.session.pending import PendingPoints, create_routes
 
 INJECTED_ID = -1
 
@@ -43,7 +39,7 @@ class Session:
     def __init__(
         self, problem: Problem, run: Run, pending: PendingPoints, history: History
     ) -> None:
-        self.problem, self.run, self.pending, self.history = problem, run, pending, history
+        self.problem, self.run, self._pending, self.history = problem, run, pending, history
         self.tracker, self.sign = run.tracker, problem.sign
         self.observers: list[Observer] = [history]
         self.stop: Stop | None = None
@@ -52,12 +48,29 @@ class Session:
         self.first_error_count = 0  # the failures with that message, since this session was opened
         self.read_journal: Callable[[], Any] | None = None  # set if the run has a store
         self.read_all_evaluations: Callable[[], Evaluations] | None = None  # likewise
-        self.evaluation_log = EvaluationLog(len(run.point_bounds.lower))
         self.notes: list[str] = []  # sentences for the result's message
         self.evaluation_times: dict[int, tuple[float, float]] = {}  # by id: start and end time
         self.has_actual_points = False  # during a `tell` with `actual`
         self.uses_point_ids = False  # then `tell` need not recognise decoded points
-        self._complete_batch: Any = None  # what `ask` returned, if that was a complete batch
+        self.width = len(run.context.initial.point)
+        # While the only pending points are one whole batch, they need no routes. Its selections
+        # are None if it came directly from a plain loop.
+        self._batch: tuple[Points, list[Selection] | None] | None = None
+        self._decoded_batch: Any = None
+
+    @property
+    def pending(self) -> PendingPoints:
+        """The pending points, each with its route."""
+        pending = self._pending
+        if self._batch:
+            selections = self._batch[1] or self.run.scheduler.propose(None, math.inf)
+            self._batch, pending.next_id = None, pending.asked_ids[0]
+            pending.add_routes(create_routes(selections, True), self.tracker.evaluation_count)
+        return pending
+
+    @property
+    def asked_ids(self) -> Sequence[int]:
+        return self._pending.asked_ids
 
     @property
     def status(self) -> RunStatus:
@@ -65,7 +78,7 @@ class Session:
 
     @property
     def state(self) -> State:
-        return self.run.state
+        return get_state(self.run)
 
     @property
     def generation(self) -> int:
@@ -91,35 +104,18 @@ class Session:
             self.notes.append(sentence)
 
     def ask(self, count: int | None = None) -> Any:
-        pending, tracker, run = self.pending, self.tracker, self.run
-        remaining_budget = tracker.budget - tracker.issued_count
+        pending, tracker, run = self._pending, self.tracker, self.run
         if count is not None:
             count = validate_integer("count", count, minimum=0)
-            check_ask_size(count, remaining_budget, len(run.point_bounds.lower))
+            check_ask_size(count, tracker.budget - tracker.issued_count, self.width)
         if pending.initial_rows is not None:
-            pending = self.pending = release_initial_rows(run, pending)
-        if (batch := pending.batch) is None and not pending.is_async:
-            batch = pending.open_batch(run.ask(), run.builder.latest_loop.seeds)
-        if (
-            batch
-            and count is None
-            and not (batch.issued_count or pending.injected_points)
-            and (size := len(batch.ids)) <= remaining_budget
-        ):
-            batch.issued_count, pending.asked_ids = size, batch.ids
-            batch.overtaking_id = pending.next_id
-            tracker.issued_count += size
-            points = self._decode_read_only(batch.points)
-            needs_copies = type(points) is list and not self.uses_point_ids
-            self._complete_batch = DecodedBatch(points) if needs_copies else points
-        else:
-            ids = pending.asked_ids = issuing.issue_points(run, pending, count, self.add_note)
-            rows = pending.get_points(ids).reshape(len(ids), len(run.point_bounds.lower))
-            points = self._decode_read_only(rows)
-            if pending.is_async:  # the search has just received the buffered results
-                self._update_stop()
-        if tracker.archive:
+            rebuilding.release_initial_rows(run, self.pending)
+        if count is not None or (points := self._issue_whole_batch()) is None:
+            ids = issuing.issue_points(run, self.pending, count, self.add_note)
+            points = self._decode_read_only(pending.get_points(ids).reshape(len(ids), self.width))
+            pending.asked_ids = ids
             issuing.update_pending_archive(run, pending)
+            self._update_stop()
         if len(self.observers) > 1:  # the history needs only `on_update`
             for observer in self.observers:
                 observer.on_ask(self, pending.asked_ids, points, count)
@@ -130,28 +126,29 @@ class Session:
     ) -> None:
         """With `has_constraints`, `values` already include those of the constraint functions."""
         if self.tracker.best_point is None and self.tracker.ordering.layout.size:
-            ids = self._find_ids(points)
-            rows = self.pending.get_points(ids)
+            rows = self.pending.get_points(self._find_ids(points))
             values = self._revise_layout(rows, values, has_constraints)
-        batch, complete = self.pending.batch, self._complete_batch
+        decoded, ids, run = self._decoded_batch, self._pending.asked_ids, self.run
         evaluations: Evaluations | None
         if (
-            batch
-            and complete is not None
+            self._batch
             and actual is None
-            and not batch.closed_ids
             and (
-                points is complete
-                or points is batch.ids
-                or (type(complete) is DecodedBatch and complete.is_equal(points))
+                points is decoded
+                or points is ids
+                or (type(decoded) is DecodedBatch and decoded.is_equal(points))
             )
         ):
-            results = self.problem.read_results(values, len(batch.ids))
-            evaluations = self._accept(batch.ids, batch.points, results, has_constraints)
-            self.pending.batch = self._complete_batch = None
-            if self.tracker.archive:
-                issuing.update_pending_archive(self.run, self.pending)
-            self.run.tell(evaluations)
+            (rows, selections), results = self._batch, self.problem.read_results(values, len(ids))
+            evaluations = self._accept(ids, rows, results, has_constraints)
+            self._batch = None
+            if selections:
+                issuing.update_pending_archive(run, self._pending)
+                run.observe(split_results(selections, evaluations))
+            elif run.plain_loop:
+                if evaluations.constraints is not None:
+                    self.tracker.calibrate_ordering(evaluations)
+                run.plain_loop.tell(evaluations)
         else:
             evaluations = self._tell_by_id(self._find_ids(points), values, has_constraints, actual)
         self._update_stop()
@@ -166,9 +163,11 @@ class Session:
             return
         for observer in self.observers:
             observer.on_cancel(self, ids)
-        self.pending.cancel_points(ids)
+        issuing.withdraw_points(self.run, self.pending, ids)
+        for point_id in ids:
+            del self.pending.routes[point_id]
         self.tracker.issued_count -= len(ids)
-        self._flush_if_idle()
+        issuing.flush_complete_results(self.run, self.pending)
         self._update_stop()
         for observer in self.observers:
             observer.on_update(self, None)
@@ -182,9 +181,9 @@ class Session:
         """
         run, problem = self.run, self.problem
         point_id = validate_integer("id", point_id, minimum=None)
-        read_all, evaluation_log = self.read_all_evaluations, self.evaluation_log
-        evaluations = read_all() if read_all else evaluation_log.read_evaluations(run)
-        row = find_row(evaluations, point_id)
+        read_all = self.read_all_evaluations
+        evaluations = read_all() if read_all else rebuilding.read_all_evaluations(run)
+        row = rebuilding.find_row(evaluations, point_id)
         point = evaluations.points[row]
         if x is not None:
             point = problem.codec.encode(x, "x", is_evaluated=True)
@@ -199,15 +198,14 @@ class Session:
         self.tracker.ordering.layout = layout
         corrected = attrs.evolve(corrected, ids=[evaluations.ids[row]])
         tables = [evaluations[:row], corrected, evaluations[row + 1 :]]
-        evaluations = issuing.fill_constraints(run, Evaluations.concatenate(tables).sort_by_id())
+        evaluations = Evaluations.concatenate(tables).sort_by_id().fill_constraints(layout.size)
         problem.replace_observations(evaluations)
-        if evaluation_log.tables:
-            evaluation_log.tables = [evaluations]
-        self.pending = self.pending.create_detached_copy()
-        restart_from_evaluations(run, self.pending, evaluations)
+        is_failure = (evaluations.values == np.inf) & (np.array(evaluations.ids) >= 0)
+        self.tracker.failure_count = int(is_failure.sum())
+        rebuilding.replace_evaluations(run, self.pending, evaluations)
         if self.first_error and self.first_error[0] == point_id:
             self.first_error = None
-        self.stop = self.restored_stop = self._complete_batch = None
+        self.stop = self.restored_stop = None
         self._update_stop()
         for observer in self.observers:
             observer.on_update(self, None)
@@ -215,7 +213,7 @@ class Session:
     def inject(self, x: Any, value: Any = None, has_constraints: bool = False) -> None:
         point = self.problem.codec.encode(x, "The injected point", is_evaluated=value is not None)
         if value is None:
-            point = self.problem.project_point(point)
+            point = self.run.context.space.find_feasible_point(point)
             for observer in self.observers:
                 observer.on_inject(self, self.decode(point[None])[0])
             self.pending.injected_points.append(point)
@@ -223,7 +221,7 @@ class Session:
         results = self._revise_layout(point[None], [value], has_constraints)
         evaluations = self._accept([INJECTED_ID], point[None], results, has_constraints)
         if evaluations.values[0] < np.inf:
-            self.run.inject(evaluations)
+            self.run.observe([(None, (), evaluations)])
             self.stop = self.tracker.check_limits() or self.stop
 
     def set_limits(self, budget: Any, target: Any, max_time: Any) -> None:
@@ -231,7 +229,7 @@ class Session:
             raise InputError(f"target={target!r} requires a single objective. Set budget instead.")
         budget = 1 if self.problem.codec.is_fixed else budget
         self.tracker.set_limits(*validate_limits(budget, target, max_time, self.sign))
-        self.stop = self.tracker.check_limits() or self.run.search.stop or self.restored_stop
+        self.stop = self.tracker.check_limits() or self.run.stop or self.restored_stop
         for observer in self.observers:
             observer.on_limits(self)
 
@@ -241,12 +239,12 @@ class Session:
                 "A store holds one run, so it cannot be reset. Create a new Optimizer."
             )
         start = self.problem.codec.encode(mean, "The new mean")
-        self.pending = PendingPoints(self.pending.next_id)
-        self.stop = self.restored_stop = self.first_error = self._complete_batch = None
+        self._pending, self.notes = PendingPoints(self._pending.next_id), []
+        self.stop = self.restored_stop = self.first_error = self._batch = None
         self.problem.clear_observations()
-        self.evaluation_log, self.notes = EvaluationLog(len(start)), []
         self.history = self.observers[0] = self.history.create_empty_copy()
         self.run.reset(self.run.context.initial.move_to(start)._replace(shift=shift))
+        rebuilding.allow_corrections(self.run)
 
     def close(self, is_consistent: bool = True) -> None:
         for observer in self.observers:
@@ -259,8 +257,30 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no store, and no other observer but the history."""
-        dropped = {"read_journal": None, "read_all_evaluations": None, "_complete_batch": None}
+        dropped = {"read_journal": None, "read_all_evaluations": None, "_decoded_batch": None}
         return vars(self) | dropped | {"observers": [self.history], "uses_point_ids": False}
+
+    def _issue_whole_batch(self) -> Any:
+        """Return the next batch, or None if other points are pending or queued."""
+        pending, tracker, run = self._pending, self.tracker, self.run
+        is_busy = self._batch or pending.routes or pending.queue or pending.injected_points
+        if is_busy or run.builder.is_async:
+            return None
+        remaining_budget, selections = tracker.budget - tracker.issued_count, None
+        if (loop_search := run.plain_loop) and loop_search.batch_points is None:
+            if len(rows := loop_search.ask()) > remaining_budget:
+                return None
+        elif selections := issuing.propose_rows(run, pending, None):
+            rows = join_points(selections, self.width)
+        else:
+            return None
+        pending.asked_ids = range(pending.next_id, pending.next_id + len(rows))
+        pending.next_id, self._batch = pending.asked_ids.stop, (rows, selections)
+        tracker.issued_count += len(rows)
+        points = self._decode_read_only(rows)
+        needs_copies = type(points) is list and not self.uses_point_ids
+        self._decoded_batch = DecodedBatch(points) if needs_copies else points
+        return points
 
     def _decode_read_only(self, points: Points) -> Any:
         codec = self.problem.codec
@@ -294,22 +314,17 @@ class Session:
             evaluations = self._accept(ids, points, results, has_constraints)
         finally:
             self.has_actual_points = False
-        rows: Evaluations | None = evaluations
-        is_async = actual is not None and (pending.is_async or supports_async(run.search))
-        if is_async and (is_moved := (points != asked_points).any(axis=1)).any():
-            # The search never gets a value for its own point, and receives the other one.
-            moved, rows = evaluations[is_moved], evaluations[~is_moved]
-            pending.cancel_points(moved.ids)
-            pending.foreign_results.append(moved)
-        if rows and (foreign := pending.record_values(rows)):
-            pending.foreign_results.append(foreign)
+        if actual is not None and (run.builder.is_async or run.supports_async):
+            # A phase gets no value for its own point, and receives the other one as the user's.
+            is_moved = (points != asked_points).any(axis=1)
+            if moved_ids := np.array(ids)[is_moved].tolist():
+                issuing.withdraw_points(run, pending, moved_ids)
+        pending.add_results(evaluations)
         issuing.update_pending_archive(run, pending)
-        if batch := pending.pop_complete_batch():
-            self._complete_batch = None
-            issuing.flush_results(run, pending)
-            run.tell(issuing.fill_constraints(run, batch))
-        self._flush_if_idle()
-        return batch or evaluations
+        waiting = pending.results
+        issuing.flush_complete_results(run, pending)
+        is_batch_complete = not (pending.results or run.builder.is_async)
+        return Evaluations.concatenate(waiting).sort_by_id() if is_batch_complete else evaluations
 
     def _revise_layout(self, points: Points, values: Any, has_constraints: bool) -> Any:
         """Return the validated `values`. If they refute the constraints' layout, start afresh.
@@ -318,20 +333,23 @@ class Session:
         """
         run, results = self.run, self.problem.read_results(values, len(points))
         if is_layout_refuted(self.problem, run, points, results, has_constraints):
-            self.pending, self._complete_batch = self.pending.create_detached_copy(), None
             self.problem.opposite_inequalities.column_sums = None
-            restart_without_constraints(run, self.pending, self.evaluation_log)
+            ordering, archive = run.tracker.ordering, run.tracker.archive
+            ordering.layout, ordering.calibration_rows = (
+                ConstraintLayout(ordering.layout.tolerance),
+                [],
+            )
+            failures = rebuilding.split_archive(archive or Archive(run.context.space))[1]
+            rebuilding.replace_evaluations(
+                run, self.pending, attrs.evolve(failures, constraints=None)
+            )
         return results
-
-    def _flush_if_idle(self) -> None:
-        if self.tracker.issued_count <= self.tracker.evaluation_count:
-            issuing.flush_results(self.run, self.pending)
 
     def _update_stop(self) -> None:
         stop = self.tracker.check_limits()
         if self.stop and self.stop.name != "target":  # a reached target can turn out to be noise
             stop = stop or self.stop
-        self.stop = stop or self.run.search.stop
+        self.stop = stop or self.run.stop
 
     def _accept(
         self, ids: Sequence[int], points: Points, results: Any, has_constraints: bool
@@ -359,9 +377,13 @@ class Session:
             tracker.evaluation_count += len(ids)
             if evaluations.details:
                 self._count_failures(evaluations)
-        if self.evaluation_log.remaining_count >= 0:
-            self.evaluation_log.add(evaluations)
         run.record(evaluations)
+        if (
+            (archive := tracker.archive)
+            and archive.detail_count < 0
+            and not run.builder.needs_archive
+        ):
+            tracker.archive = None  # it is too long to keep only for corrections
         return evaluations
 
     def _count_failures(self, evaluations: Evaluations) -> None:

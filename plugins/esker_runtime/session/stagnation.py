@@ -3,19 +3,19 @@
 import numpy as np
 
 from esker.search.tracker import RunTracker
-from esker_runtime.session.initial_rows import split_archive
+from esker_runtime.session.rebuilding import split_archive
 
 DIGIT_COUNT = 5  # to which two values agree if they count as the same minimum
 DEPARTURE_FRACTION = 0.01  # at a larger relative gap, the search has left the minimum
 MIN_STAGNATION_COUNT = 10  # evaluations per variable
 
 
-def describe_stagnation(tracker: RunTracker) -> str | None:
+def describe_stagnation(tracker: RunTracker, has_archive: bool) -> str | None:
     """Return a sentence if the second half of the evaluations brought no improvement."""
     assert tracker.best_point is not None
     count, n = tracker.evaluation_count, len(tracker.best_point)
     found_count, arrival_count, precision = max(tracker.best_id + 1, 0), 0, ""
-    rows = split_archive(tracker.archive)[1] if tracker.archive else None
+    rows = split_archive(tracker.archive)[1] if has_archive and tracker.archive else None
     if rows and len(rows := rows[np.array(rows.ids) >= 0]) == count and tracker.best_id >= 0:
         gaps = abs(rows.values / 2 - tracker.best_value / 2) * 2
         initial_gap = np.median(gaps[gaps < np.inf][: 2 * n + 1])

@@ -10,12 +10,13 @@ import numpy as np
 from esker.core.state import State
 from esker.core.types import Points, Stop
 from esker.search.evaluations import Evaluations
-from esker_runtime.problem.linear import project_point
 from esker_runtime.problem.objectives import Objectives
 from esker_runtime.problem.table import get_row
 from esker_runtime.problem.uncertainty import Uncertainty, estimate_uncertainty
+from esker_runtime.session.distribution import get_mean_point
 from esker_runtime.session.session import Session
 from esker_runtime.session.stagnation import describe_stagnation
+from esker_runtime.session.strategy_summary import describe_strategy, describe_unused_parts
 lazy from esker_plugins.multiobjective.ordering import compute_hypervolume
 
 NOT_ENDED = "The run has not ended."
@@ -36,13 +37,9 @@ def summarize_session(session: Session) -> dict[str, Any]:
         stop = Stop("fixed", "The bounds fix every variable, so there was one point to evaluate.")
     is_found, details = tracker.best_point is not None, tracker.best_details
     point = run.context.initial.point if tracker.best_point is None else tracker.best_point
-    mean = run.builder.latest_loop.get_mean_point()
-    if tracker.recommendation:  # it is the inner search's point, whose projection was evaluated
-        point = project_point(point, run.context.domain, run.context.initial)
-    mean = project_point(mean, run.context.domain, run.context.initial)
     fields: dict[str, Any] = {
         "x": session.decode(point[None].copy())[0],
-        "mean": session.decode(mean[None])[0],
+        "mean": session.decode(get_mean_point(run)[None])[0],
         "fun": session.sign * tracker.best_value if is_found else math.nan,
         "nfev": tracker.evaluation_count,
         "nit": run.generation,
@@ -51,7 +48,7 @@ def summarize_session(session: Session) -> dict[str, Any]:
         "message": _compose_message(session, stop),
         "seed": run.builder.seed,
         "failures": tracker.failure_count,
-        "strategy": "; ".join(f"{slot} {name}" for slot, name in run.get_active_labels().items()),
+        "strategy": describe_strategy(run, session.pending),
     }
     if tracker.recommendation and not math.isnan(tracker.recommendation.standard_error):
         fields["standard_error"] = tracker.recommendation.standard_error
@@ -137,16 +134,23 @@ def _compose_message(session: Session, stop: Stop | None) -> str:
     elif (
         stop
         and not (tracker.is_noisy or session.problem.objectives)
-        and _has_signs_of_noise(session.state)
+        and (loop_search := session.run.builder.latest_loop)
+        and _has_signs_of_noise(loop_search.state)
     ):
         sentences.append(NOISE_WARNING)
     is_exact = not (tracker.is_noisy or tracker.best_violation or session.problem.objectives)
     is_limit = stop and stop.name in ("budget", "max_time") and len(sentences) == 1
-    if is_limit and is_exact and (stagnation := describe_stagnation(tracker)):
+    if (
+        is_limit
+        and is_exact
+        and (stagnation := describe_stagnation(tracker, session.run.builder.needs_archive))
+    ):
         sentences = [sentences[0].partition(" A larger")[0], stagnation]
     read_uncertainty = create_uncertainty_reader(session) if stop else None
     uncertainty = read_uncertainty() if read_uncertainty else None
     sentences += [*(uncertainty.notes if uncertainty else ()), *session.notes]
+    if stop and not session.run.plain_loop:
+        sentences += describe_unused_parts(session.run, session.pending)
     if session.first_error:  # it may be a bug in the objective
         sentences.append(f"The first evaluation that failed: {session.first_error[1]:.500}")
     return " ".join(sentences)

@@ -13,7 +13,6 @@ from esker.composition.composition import Composition
 from esker.errors import CompositionError, EskerError, InputError
 from esker.search.run import Run
 from esker_runtime.problem.constraints import Constraints
-from esker_runtime.session.corrections import EvaluationLog
 from esker_runtime.session.pending import PendingPoints
 from esker_runtime.session.session import Session
 from esker_runtime.storage.encoding import (
@@ -42,12 +41,11 @@ class LoadedSession(NamedTuple):
 
 def encode_session(session: Session) -> bytes:
     encoder, run = Encoder(), session.run
-    compositions = run.context.composition, run.builder.composition
+    compositions = run.context.composition, run.scheduler.context.composition
     parts = [part for composition in compositions for _, part in composition.slot_parts]
     try:
         record = encoder.encode(describe_session(session))
-        evaluation_log = None if session.read_journal else session.evaluation_log
-        state = ObjectEncoder(encoder.blob, parts).encode((run, session.pending, evaluation_log))
+        state = ObjectEncoder(encoder.blob, parts).encode((run, session.pending))
     except NotSerializableError as error:
         raise InputError(
             f"The run cannot be saved, because a part holds {error.args[0]!r:.200}, which is not "
@@ -90,28 +88,23 @@ def _decode_session(
     problem = restore_problem(record["problem"], constraints, space)
     if state:
         return LoadedSession(restore_session(record, problem, *state), is_exact=True)
-    tables = read_tables(document["state"], blob) if version > 1 else StoredTables([], None, None)
+    tables = read_tables(document["state"], blob) if version > 1 else StoredTables([], None)
     run, pending = rebuild_run(record, problem, _choose_strategy(record, strategy), tables.archive)
-    pending.initial_rows, evaluation_log = tables.initial_rows, None
-    if tables.log is not None:
-        evaluation_log = EvaluationLog(len(run.point_bounds.lower))
-        for table in tables.log:
-            evaluation_log.add(table)
-    session = restore_session(record, problem, run, pending, evaluation_log)
-    return LoadedSession(session, is_exact=False)
+    pending.initial_rows = tables.initial_rows
+    return LoadedSession(restore_session(record, problem, run, pending), is_exact=False)
 
 
 def _decode_state(
     data: Any, blob: bytes, strategy: Composition | None
-) -> tuple[Run, PendingPoints, EvaluationLog | None] | None:
+) -> tuple[Run, PendingPoints] | None:
     parts = [part for _, part in strategy.slot_parts] if strategy else []
     try:
-        run, pending, evaluation_log = ObjectDecoder(blob, parts).decode(data)
+        run, pending = ObjectDecoder(blob, parts).decode(data)
     except OutdatedStateError:
         return None
     if not (isinstance(run, Run) and isinstance(pending, PendingPoints)):
         raise ValueError("its state is not a run")
-    return run, pending, evaluation_log
+    return run, pending
 
 
 def _choose_strategy(record: dict[str, Any], given: Composition | None) -> Composition:

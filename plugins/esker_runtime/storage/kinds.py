@@ -3,6 +3,7 @@
 import esker_runtime.session.session  # noqa: F401 (its imports declare kinds)
 from esker.composition.composition import Composition
 from esker.composition.registry import registry
+from esker.composition.schedule import Phase, ScheduledPart
 from esker.composition.slots import PRESET
 from esker.core.dispatch import RandomStreams
 from esker.core.distribution import Distribution, InitialDistribution
@@ -13,35 +14,49 @@ from esker.core.state import RunStatus, State
 from esker.core.types import Stop, Weights
 from esker.schema import SCHEMAS, StateSchema, stateful
 from esker.search.archive import Archive
+from esker.search.batch import Batch
 from esker.search.builder import SearchBuilder
 from esker.search.context import SearchContext
 from esker.search.evaluations import Evaluations
+from esker.search.loop_proposer import LayerProposer, LoopProposer, ScheduleSearch
 from esker.search.loop_search import LoopSearch
 from esker.search.ordering import Ordering
-from esker.search.protocol import InverseHessian, Recommendation, SearchReport
+from esker.search.phase_run import PhaseRun
+from esker.search.protocol import InverseHessian, Recommendation, SearchReport, Start
 from esker.search.run import Run
+from esker.search.scheduler import Scheduler
 from esker.search.stages import EvaluationStage
 from esker.search.steady_state import Sample, SteadyState
 from esker.search.tracker import RunTracker
 from esker_runtime.problem.evaluation import Evaluation
 
+# A class from attrs has the keys of its fields.
 KERNEL_KINDS: list[tuple[type, str, str]] = [
-    (Archive, "archive", "pending_points max_row_count tables=_tables row_count=_row_count"),
+    (
+        Archive,
+        "archive",
+        "space pending_points max_row_count detail_count row_count tables first_rows",
+    ),
+    (
+        Batch,
+        "batch",
+        "phase first_id filters proposed_points points seeds unissued_rows omitted_rows "
+        "missing_count results",
+    ),
     (Bounds, "bounds", "lower upper tiles tile_shape"),
-    (Composition, "composition", "slots popsize reference"),
+    (Composition, "composition", "slots popsize reference phases"),
     (ConstraintLayout, "constraint-layout", "tolerance size inequality_count scales"),
     (Distribution, "distribution", "mean sigma scale coordinate_scaling model labels xp"),
     (Domain, "domain", "lower upper shape grid choices linear_constraints objective_count"),
-    (LinearConstraints, "linear-constraints", "matrix lower upper"),
     (EvaluatedPoints, "evaluated-points", "x values columns"),
     (Evaluation, "evaluation", "value constraints info equalities error residuals"),
-    (Evaluations, "evaluations", "ids points values constraints outputs details"),
     (
         EvaluationStage,
         "evaluation-stage",
         "search loop_search key requested_rows points trials constraint_rows details inner_seeds "
         "seeds",
     ),
+    (Evaluations, "evaluations", "ids points values constraints outputs details"),
     (
         InitialDistribution,
         "initial-distribution",
@@ -49,48 +64,68 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
     ),
     (IntegerGrid, "integer-grid", "columns low high is_log"),
     (InverseHessian, "inverse-hessian", "value factor"),
+    (LayerProposer, "layer-proposer", "order context search"),
+    (LinearConstraints, "linear-constraints", "matrix lower upper"),
     (Loop, "loop", "parts inactive_keys streams state stop"),
-    (LoopSearch, "loop-search", "loop batch_count batch_points seeds steady_state needs_info"),
-    (Sample, "sample", "generation x unmutated_x y z is_foreign columns"),
-    (SteadyState, "steady-state", "loop unissued issued arrived concurrency sampled_generation"),
+    (
+        LoopProposer,
+        "loop-proposer",
+        "context search restart_rule final_stop supports_async keeps_bounds batch_id steady_state"
+        " evaluation_count",
+    ),
+    (LoopSearch, "loop-search", "loop batch_count batch_points seeds needs_info"),
     (Ordering, "ordering", "layout calibration_rows"),
+    (Phase, "phase", ""),
+    (
+        PhaseRun,
+        "phase-run",
+        "scheduled context phase slot part label is_sequential is_supervising is_started "
+        "is_finished is_discarded next_id pending_count open_batch",
+    ),
     (Population, "population", "z y x values order foreign proposed columns"),
     (RandomStreams, "random-streams", "seed generators"),
     (Recommendation, "recommendation", "point value standard_error constraints target_margin"),
     (
         Run,
         "run",
-        "tracker builder context point_bounds has_bounds search inverse_hessian layer_row_count",
+        "tracker builder context start scheduler plain_loop inverse_hessian other_row_count "
+        "supports_async=_supports_async",
     ),
     (RunStatus, "run-status", "tracker"),
     (
         RunTracker,
         "run-tracker",
-        "ordering archive is_noisy budget target max_time remaining_time=deadline evaluation_count "
-        "issued_count failure_count best_point best_value best_violation best_constraints "
-        "best_details best_id recommendation",
+        "ordering archive is_noisy budget target max_time remaining_time=deadline "
+        "evaluation_count issued_count failure_count best_point best_value best_violation "
+        "best_constraints best_details best_id recommendation",
+    ),
+    (Sample, "sample", "generation x unmutated_x y z is_foreign columns"),
+    (ScheduleSearch, "schedule-search", "scheduler selections"),
+    (ScheduledPart, "scheduled-part", "phase slot part label"),
+    (
+        Scheduler,
+        "scheduler",
+        "requested_context context all_phases phases filters is_padded stop remaining_budget",
     ),
     (
         SearchBuilder,
         "search-builder",
-        "seed streams layer_parts layer_searches loop_count run_count finished_generation_count "
-        "resume_point latest_loop composition",
+        "seed streams layer_parts latest_loop loop_count run_count finished_generation_count "
+        "issued_counts evaluation_counts is_async needs_archive",
     ),
-    (
-        SearchContext,
-        "search-context",
-        "factory layer_slots composition domain initial popsize batch_size status ordering rng",
-    ),
-    (
-        SearchReport,
-        "search-report",
-        "is_noisy recommendation reserved_evaluation_count inverse_hessian",
-    ),
+    (SearchContext, "search-context", ""),
+    (SearchReport, "search-report", ""),
+    (Start, "start", "distribution popsize evaluations is_resumed"),
     (
         State,
         "state",
         "domain initial popsize status bounds filled_slots distribution population n generation "
         "weights signals survivors injected history z_mean y_mean xp",
+    ),
+    (
+        SteadyState,
+        "steady-state",
+        "search loop state unissued issued arrived concurrency sampled_generation",
     ),
     (Stop, "stop", "name message success final"),
     (
@@ -99,6 +134,7 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
         "signed positive negative parent_count active mu_eff use_signed_mean_update survivors",
     ),
 ]
+
 for cls, kind, keys in KERNEL_KINDS:
     stateful(f"kernel.{kind}", keys)(cls)
 

@@ -15,21 +15,23 @@ from esker.core.distribution import InitialDistribution
 from esker.core.domain import ConstraintLayout
 from esker.core.mapping import map_points_to_samples
 from esker.core.population import EvaluatedPoints
-from esker.core.types import Matrix, Stop, Vector
+from esker.core.types import Stop
 from esker.errors import CompositionError
-from esker.search.archive import Archive
 from esker.search.builder import SearchBuilder
 from esker.search.evaluations import Evaluations
-from esker.search.protocol import Recommendation
+from esker.search.protocol import Recommendation, Start
 from esker.search.run import Run
 from esker.search.tracker import RunTracker
+from esker_plugins.toolkit import SearchSpace
 from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.problem.problem import Problem
-from esker_runtime.session.corrections import EvaluationLog
+from esker_runtime.session.distribution import get_state, summarize_distribution
 from esker_runtime.session.factory import create_history
-from esker_runtime.session.issuing import update_pending_archive
-from esker_runtime.session.pending import PendingPoints
+from esker_runtime.session.issuing import get_popsize
+from esker_runtime.session.pending import PendingPoints, Route
+from esker_runtime.session.rebuilding import allow_corrections, rebuild_search
 from esker_runtime.session.session import INJECTED_ID, Session
+from esker_runtime.session.strategy_summary import count_evaluations
 from esker_runtime.storage.encoding import is_serializable, remove_unserializable
 from esker_runtime.storage.problem_record import describe_problem
 
@@ -48,17 +50,17 @@ def describe_session(session: Session) -> RunRecord:
     strategy = None
     with contextlib.suppress(CompositionError):  # an unregistered part must be passed again
         strategy = run.context.composition.to_dict()
-    search_stop = run.search.stop or session.restored_stop
+    search_stop = run.stop or session.restored_stop
     return {
         "problem": describe_problem(session.problem),
         "strategy": strategy if is_serializable(strategy) else None,
         "seed": run.builder.seed,
         "batch_size": run.context.batch_size,
         "initial": dict(zip(DISTRIBUTION_KEYS, run.context.initial, strict=True)),
-        "distribution": dict(zip(DISTRIBUTION_KEYS, _get_distribution(run), strict=True)),
+        "distribution": dict(zip(DISTRIBUTION_KEYS, summarize_distribution(run), strict=True)),
         "sample_mean": None,  # replaces the mean, if that could not be mapped into the bounds
-        "is_adapted": bool(run.state.generation or run.builder.resume_point),
-        "popsize": run.state.popsize,
+        "is_adapted": is_loop_adapted(run),
+        "popsize": get_popsize(run),
         "unranked": _describe_unranked_rows(run, pending),
         "limits": {
             "budget": tracker.budget,
@@ -72,6 +74,7 @@ def describe_session(session: Session) -> RunRecord:
             "generations": run.generation,
             "runs": run.builder.run_count,
             "loops": run.builder.loop_count,
+            "phases": dict(count_evaluations(run, pending)),
         },
         "constraints": dict(zip(LAYOUT_KEYS, tracker.ordering.layout, strict=True)),
         "is_noisy": tracker.is_noisy,
@@ -97,37 +100,44 @@ def rebuild_run(
     """Start the parts afresh, from the recorded distribution and the archive's `tables`."""
     counts, current = record["counts"], _read_distribution(record["distribution"])
     pending = PendingPoints(record["pending"]["next_id"])
-    pending.extra_points = record["pending"]["points"]
+    pending.routes = {i: Route(point) for i, point in record["pending"]["points"].items()}
     pending.injected_points = record["pending"]["queued"]
     pending.asked_ids = record["pending"]["asked"]
     tracker = _rebuild_tracker(record, problem)
-    tracker.issued_count = tracker.evaluation_count + len(pending.extra_points)
+    tracker.issued_count = tracker.evaluation_count + len(pending.routes)
 
-    if tables:
-        tracker.archive = Archive(tables[0].points.shape[1])
-        for table in tables:
-            tracker.archive.add(table)
     builder = SearchBuilder(record["seed"], counts["loops"])
     builder.streams = RandomStreams((record["seed"], counts["loops"], counts["evaluations"]))
-    builder.resume_point = current, record["popsize"]
     builder.finished_generation_count, builder.run_count = counts["generations"], counts["runs"]
-    domain, initial = problem.create_domain(), _read_distribution(record["initial"])
-    run = Run(strategy, domain, initial, tracker, builder, record["batch_size"])
-    update_pending_archive(run, pending)
-    # The parts' `start` may have adjusted a distribution that they took for a new one.
-    distribution, hooks = run.state.distribution, builder.latest_loop.loop.hooks
-    if (mean := record["sample_mean"]) is None:
-        mean = map_points_to_samples(hooks, current.mean[None])[0]
-    distribution.update(mean, current.sigma)
-    is_model_new = current.correlation is None and current.directions is None
-    deviations = distribution.model.deviations() if is_model_new else 1.0  # not always 1 at first
-    distribution.set_coordinate_scaling(current.coordinate_scaling / deviations)
-    # If the loop has learned nothing, layers choose where the next one starts.
-    current = current.move_to(builder.latest_loop.get_mean_point())
-    builder.resume_point = (current, record["popsize"]) if record["is_adapted"] else None
-    if rows := [row for row in record["unranked"] if row[1] < np.inf]:
-        run.inject(_create_evaluations(rows, tracker.ordering.layout.size))
+    builder.evaluation_counts = counts.get("phases", {})  # 0.2.0 has none
+    builder.issued_counts = builder.evaluation_counts.copy()
+    space = SearchSpace(problem.create_domain(), _read_distribution(record["initial"]))
+    run = Run(strategy, space, tracker, builder, record["batch_size"])
+    allow_corrections(run)
+    assert tracker.archive
+    for table in tables:
+        tracker.archive.add(table)
+    rows = [row for row in record["unranked"] if row[1] < np.inf]
+    unranked = _create_evaluations(rows, tracker.ordering.layout.size) if rows else None
+    start = Start(current, record["popsize"], unranked, is_resumed=record["is_adapted"])
+    rebuild_search(run, pending, start)
+    loop_search = builder.latest_loop
+    if loop_search and loop_search.state.initial.mean is current.mean:
+        # The parts' `start` may have adjusted a distribution that they took for a new one.
+        distribution = loop_search.state.distribution
+        if (mean := record["sample_mean"]) is None:
+            mean = map_points_to_samples(loop_search.loop.hooks, current.mean[None])[0]
+        distribution.update(mean, current.sigma)
+        is_model_new = current.correlation is None and current.directions is None
+        deviations = distribution.model.deviations() if is_model_new else 1.0  # not always 1
+        distribution.set_coordinate_scaling(current.coordinate_scaling / deviations)
     return run, pending
+
+
+def is_loop_adapted(run: Run) -> bool:
+    """Return whether the recorded distribution is one that a loop has learned."""
+    loop_search, start = run.builder.latest_loop, run.start
+    return bool(loop_search and (loop_search.state.generation or (start and start.is_resumed)))
 
 
 def skip_missed_generations(run: Run) -> None:
@@ -135,7 +145,7 @@ def skip_missed_generations(run: Run) -> None:
 
     Ranked together, such rows would all point the same way, and inflate sigma.
     """
-    state, builder = run.state, run.builder
+    state = get_state(run)
     rows = [
         EvaluatedPoints(x[[i]], values[[i]], {name: each[[i]] for name, each in columns.items()})
         for x, values, columns in state.injected
@@ -147,68 +157,31 @@ def skip_missed_generations(run: Run) -> None:
     get_key = run.tracker.ordering.get_key
     rows.sort(key=lambda row: get_key(row.values[0], row.columns.get("constraints", [None])[0]))
     state.injected = rows[: max(1, state.popsize // 2)]
-    if builder.resume_point:
-        distribution, popsize = builder.resume_point
-        builder.resume_point = distribution.move_to(builder.latest_loop.get_mean_point()), popsize
-
-
-def split_covariance(matrix: Matrix) -> tuple[Vector, Matrix]:
-    """Return the standard deviations and the correlation matrix."""
-    with np.errstate(all="ignore"):  # a run may have diverged
-        deviations = np.sqrt(matrix.diagonal())
-        return deviations, matrix / deviations / deviations[:, None]
 
 
 def restore_session(
-    record: RunRecord,
-    problem: Problem,
-    run: Run,
-    pending: PendingPoints,
-    evaluation_log: EvaluationLog | None = None,
+    record: RunRecord, problem: Problem, run: Run, pending: PendingPoints
 ) -> Session:
     history = create_history(problem, run, stride=1)
     history.restore(record["history"])
     session = Session(problem, run, pending, history)
-    if evaluation_log:
-        session.evaluation_log = evaluation_log
-    else:
-        session.evaluation_log.discard()
     session.notes = record.get("notes", [])  # format 1 has none
     session.first_error = record["first_error"] and tuple(record["first_error"])
     session.stop = history.stop = record["stop"] and Stop(*record["stop"])
-    if record["search_stop"] and not run.search.stop:
+    if record["search_stop"] and not run.stop:
         session.restored_stop = Stop(*record["search_stop"])
     return session
 
 
-def _get_distribution(run: Run) -> InitialDistribution:
-    state, loop_search = run.state, run.builder.latest_loop
-    directions, correlation = getattr(state.model, "directions", None), None
-    deviations = state.model.deviations() if directions is None else 1.0
-    if run.builder.composition.provides("correlations"):  # otherwise n may be too large for C
-        deviations, correlation = split_covariance(state.model.matrix())
-    parts = loop_search.loop.parts.values() if state.domain.choices else ()
-    probabilities = next((p.probabilities for p in parts if hasattr(p, "probabilities")), None)
-    mean, scaling = loop_search.get_mean_point()[: state.n], deviations * state.scale / state.sigma
-    return InitialDistribution(
-        mean, state.sigma, scaling, correlation, state.labels, probabilities, directions=directions
-    )
-
-
 def _describe_unranked_rows(run: Run, pending: PendingPoints) -> list[list[Any]]:
     """Return [point, value, constraints] for each evaluation that awaits the next ranking."""
-    state, map_samples = run.state, run.builder.latest_loop.map_samples
-    groups = [
-        (map_samples(x, columns.get("labels")), values, columns.get("constraints"))
-        for x, values, columns in filter(None, [state.survivors, *state.injected])
-    ]
-    for value, sample in run.builder.latest_loop.steady_state.arrived:
-        columns = {name: row[None] for name, row in sample.columns.items()}
-        points = map_samples(sample.x[None], columns.get("labels"))
-        groups.append((points, np.array([value]), columns.get("constraints")))
-    batch_results = pending.batch.results if pending.batch else ()
-    for rows in (*batch_results, *pending.async_results, *pending.foreign_results):
-        groups.append((rows.points, rows.values, rows.constraints))
+    groups = [(rows.points, rows.values, rows.constraints) for rows in pending.results]
+    if loop_search := run.builder.latest_loop:
+        state = loop_search.state
+        groups[:0] = [
+            (loop_search.map_samples(x, columns.get("labels")), values, columns.get("constraints"))
+            for x, values, columns in filter(None, [state.survivors, *state.injected])
+        ]
     return [
         [points[row], float(values[row]), None if constraints is None else constraints[row]]
         for points, values, constraints in groups

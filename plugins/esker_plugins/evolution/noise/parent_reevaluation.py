@@ -16,16 +16,6 @@ class ParentReevaluation:
     def stop(self) -> Stop | None:
         return self.loop_search.stop
 
-    @property
-    def supports_async(self) -> bool:
-        return self.loop_search.supports_async
-
-    def ask_async(self, count: int) -> Points:
-        return self.loop_search.ask_async(count)
-
-    def tell_async(self, evaluations: Evaluations) -> None:
-        self.loop_search.tell_async(evaluations)
-
     def ask(self) -> Points:
         points = self.loop_search.ask()
         if (survivors := self.loop_search.state.survivors) is None:

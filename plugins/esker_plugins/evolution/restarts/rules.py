@@ -1,17 +1,19 @@
 """The restart parts, which differ only in how they configure the next run."""
 
+import math
+
 import numpy as np
 
-from esker import Search, SearchContext, Vector, fields, hookimpl, part, stateful
-from esker_plugins.evolution.restarts.search import RestartConfig, RestartSearch
+from esker import SearchContext, Vector, fields, hookimpl, part, stateful
+from esker_plugins.evolution.restarts.base import STATE_KEYS, RestartConfig, RestartRule
 
 LIMIT_DOC = "The maximum restart count. The default is 9, or unlimited with a budget or max_time."
 MAX_DOUBLING_COUNT = 9
 
 
-@stateful("restart.ipop", "popsize_factor")
+@stateful("restart.ipop", STATE_KEYS, version=2)
 @part
-class IpopRestarts:
+class IpopRestarts(RestartRule):
     """Restart with an increasing population size (IPOP).
 
     Auger and Hansen, A restart CMA evolution strategy with increasing population size (2005).
@@ -20,20 +22,19 @@ class IpopRestarts:
     growth: float = fields.number(2.0, "The factor on the popsize.", at_least=1)
     limit: int | None = fields.count(None, LIMIT_DOC, at_least=0)
 
-    @hookimpl
-    def wrap_search(self, inner: SearchContext) -> Search:
-        self.popsize_factor = 1.0
-        return RestartSearch(self, inner)
-
     def configure_restart(self, inner: SearchContext, evaluation_count: int) -> RestartConfig:
-        self.popsize_factor = min(self.popsize_factor * self.growth, 2**MAX_DOUBLING_COUNT)
-        popsize = round(self.popsize_factor * inner.popsize)
+        exponent = min(self.run_count * math.log2(self.growth), MAX_DOUBLING_COUNT)
+        popsize = round(2**exponent * inner.popsize)
         return RestartConfig(sample_start_point(inner), inner.initial.sigma, popsize)
 
 
-@stateful("restart.bipop", "regime evaluation_counts doubling_count last_large_evaluation_count")
+@stateful(
+    "restart.bipop",
+    f"{STATE_KEYS} regime evaluation_counts doubling_count last_large_evaluation_count",
+    version=2,
+)
 @part
-class BipopRestarts:
+class BipopRestarts(RestartRule):
     """Divide the evaluations between increasing populations and small, local runs (BIPOP).
 
     Hansen, Benchmarking a BI-population CMA-ES on the BBOB-2009 function testbed (2009). As in
@@ -43,11 +44,11 @@ class BipopRestarts:
     limit: int | None = fields.count(None, f"{LIMIT_DOC} Small runs do not count.", at_least=0)
 
     @hookimpl
-    def wrap_search(self, inner: SearchContext) -> Search:
+    def start_phase(self, context: SearchContext) -> None:
+        super().start_phase(context)
         self.regime = "small"
         self.evaluation_counts = {"large": 0, "small": 0}
         self.doubling_count = self.last_large_evaluation_count = 0
-        return RestartSearch(self, inner)
 
     def configure_restart(self, inner: SearchContext, evaluation_count: int) -> RestartConfig:
         self.evaluation_counts[self.regime] += evaluation_count
@@ -65,17 +66,13 @@ class BipopRestarts:
         return RestartConfig(mean, sigma * 10 ** (-2 * v), popsize, budget, is_counted=False)
 
 
-@stateful("restart.around-best")
+@stateful("restart.around-best", STATE_KEYS, version=2)
 @part
-class RestartsAtBest:
+class RestartsAtBest(RestartRule):
     """Restart at the best point so far, to recover from premature convergence."""
 
     width: float = fields.number(1.0, "The new sigma, as a fraction of sigma0.", above=0)
     limit: int | None = fields.count(None, LIMIT_DOC, at_least=0)
-
-    @hookimpl
-    def wrap_search(self, inner: SearchContext) -> Search:
-        return RestartSearch(self, inner)
 
     def configure_restart(self, inner: SearchContext, evaluation_count: int) -> RestartConfig:
         best_point = inner.status.best_point

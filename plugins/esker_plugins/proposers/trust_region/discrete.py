@@ -4,22 +4,22 @@ import numpy as np
 
 from esker import Points, Vector
 from esker_plugins.proposers.trust_region.frame import compute_integer_scales
-from esker_plugins.space.search_space import ModelDomain
+from esker_plugins.space.search_space import SearchSpace
 
 RANDOM_MOVE_COUNT = 60
 MAX_NEIGHBOR_COUNT = 200
 
 
 def list_discrete_moves(
-    domain: ModelDomain, center: Vector, radius: float, rng: np.random.Generator
+    space: SearchSpace, center: Vector, radius: float, rng: np.random.Generator
 ) -> Points:
     """Return distinct valid points that differ from `center` in an integer or a category."""
-    n, columns = len(domain.sigma0), domain.integer_columns
+    n, columns = len(space.sigma0), space.integer_columns
     blocks = []
-    for column, count in enumerate(domain.category_counts, n):
+    for column, count in enumerate(space.category_counts, n):
         blocks.append(np.tile(center, (count, 1)))
         blocks[-1][:, column] = np.arange(count)
-    if (grid := domain.grid) is not None:
+    if (grid := space.grid) is not None:
         identity = np.eye(len(columns))
         values = grid.to_integers(center[columns]) + np.vstack([identity, -identity])
         blocks.append(np.tile(center, (len(values), 1)))
@@ -30,13 +30,13 @@ def list_discrete_moves(
     # Each move changes about two integers, however many there are.
     steps = rng.standard_normal((RANDOM_MOVE_COUNT, len(columns)))
     steps *= rng.random(steps.shape) * len(columns) < 3
-    moves[:, columns] += 0.7 * steps * compute_integer_scales(domain, center, radius)
-    for column, count in enumerate(domain.category_counts, n):
-        is_changed = rng.random(RANDOM_MOVE_COUNT) < 0.3 / len(domain.category_counts)
+    moves[:, columns] += 0.7 * steps * compute_integer_scales(space, center, radius)
+    for column, count in enumerate(space.category_counts, n):
+        is_changed = rng.random(RANDOM_MOVE_COUNT) < 0.3 / len(space.category_counts)
         moves[is_changed, column] = rng.integers(count, size=is_changed.sum())
 
-    points = domain.round_points(np.vstack([neighbors, moves]))
+    points = space.round_points(np.vstack([neighbors, moves]))
     distinct = {point.tobytes(): point for point in points}
     distinct.pop(center.tobytes(), None)
     points = np.reshape(list(distinct.values()), (len(distinct), len(center)))
-    return points if domain.linear is None else domain.project_points(points)
+    return points if space.polytope is None else space.project_points(points)

@@ -6,9 +6,9 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 lazy from scipy.spatial.distance import cdist
 
 from esker import Matrix, Points, Rows, Vector, stateful
-from esker_plugins.proposers.trust_region.archive import ModelArchive, compute_key
+from esker_plugins.proposers.trust_region.training_set import TrainingSet
 from esker_plugins.space.constants import TINY
-from esker_plugins.space.search_space import ModelDomain
+from esker_plugins.space.search_space import SearchSpace
 
 MAX_POINT_COUNT = 150
 CANDIDATE_COUNT = 100
@@ -30,10 +30,10 @@ def compute_trend_terms(features: Points) -> Points:
     return np.column_stack([2 * features, 0.5 * squares, 0.5 * squares.sum(axis=1)])
 
 
-def select_rows(archive: ModelArchive) -> Rows:
+def select_rows(data: TrainingSet) -> Rows:
     """Return the best row, then the nearest rows that are the best of their cells."""
-    order = np.argsort(archive.outputs[:, 0], kind="stable")
-    offsets = archive.features[order] - archive.features[order[0]]
+    order = np.argsort(data.outputs[:, 0], kind="stable")
+    offsets = data.features[order] - data.features[order[0]]
     cells = np.rint(offsets / CELL_SIZE) @ np.sqrt(np.arange(offsets.shape[1]) + np.pi)
     kept = np.unique(cells, return_index=True)[1]
     nearest = np.argsort(np.linalg.norm(offsets[kept], axis=1), kind="stable")[:MAX_POINT_COUNT]
@@ -42,18 +42,18 @@ def select_rows(archive: ModelArchive) -> Rows:
 
 
 def perturb_point(
-    domain: ModelDomain, point: Vector, scale: float, rng: np.random.Generator
+    space: SearchSpace, point: Vector, scale: float, rng: np.random.Generator
 ) -> Points:
     """Return candidates that change a random subset of the variables (Regis and Shoemaker 2013)."""
-    n, shape = len(domain.sigma0), (CANDIDATE_COUNT, len(point))
+    n, shape = len(space.sigma0), (CANDIDATE_COUNT, len(point))
     draws = rng.random(shape)
     thresholds = np.maximum(1.5 * rng.random(CANDIDATE_COUNT) ** 2, draws.min(axis=1))
-    scales = scale * 10 ** rng.uniform(-1.3, 0, (CANDIDATE_COUNT, 1)) * domain.sigma0
+    scales = scale * 10 ** rng.uniform(-1.3, 0, (CANDIDATE_COUNT, 1)) * space.sigma0
     numbers = point[:n] + scales * rng.standard_normal((CANDIDATE_COUNT, n))
-    counts = np.array(domain.category_counts, int)
+    counts = np.array(space.category_counts, int)
     labels = rng.integers(counts, size=(CANDIDATE_COUNT, len(counts)))
-    changed = np.hstack([numbers.clip(domain.lower, domain.upper), labels])
-    return domain.round_points(np.where(draws <= thresholds[:, None], changed, point))
+    changed = np.hstack([numbers.clip(space.lower, space.upper), labels])
+    return space.round_points(np.where(draws <= thresholds[:, None], changed, point))
 
 
 @stateful("model-based.gaussian-process-sampler")
@@ -65,12 +65,12 @@ class GaussianProcessSampler:
     """The kernel's logarithmic parameters. Each proposal tries one random change."""
 
     def sample_point(
-        self, domain: ModelDomain, archive: ModelArchive, pending: Points, rng: np.random.Generator
+        self, space: SearchSpace, data: TrainingSet, pending: Points, rng: np.random.Generator
     ) -> Vector | None:
-        rows = select_rows(archive)
-        best, origin = archive.points[rows[0]], archive.features[rows[0]]
-        features = archive.features[rows] - origin
-        rises = archive.outputs[rows, 0] - archive.outputs[rows[0], 0]
+        rows = select_rows(data)
+        best, origin = data.points[rows[0]], data.features[rows[0]]
+        features = data.features[rows] - origin
+        rises = data.outputs[rows, 0] - data.outputs[rows[0], 0]
         values = np.log1p(rises / (0.5 * np.median(rises) + 1e-9 * rises.max() + TINY))
 
         trial = self.parameters + rng.standard_normal(3) * [0.4, 1, 1]
@@ -88,11 +88,11 @@ class GaussianProcessSampler:
             fits.append((cost, parameters, factor, whitened, variance))
         _, self.parameters, factor, whitened, variance = min(fits, key=lambda fit: fit[0])
 
-        occupied = np.vstack([archive.features[rows], domain.encode_points(pending)]) - origin
+        occupied = np.vstack([data.features[rows], space.encode_points(pending)]) - origin
         kappa, point = rng.uniform(0, 4), best
         for scale in (3, 0.5):
-            candidates = np.vstack([point, perturb_point(domain, point, scale, rng)])
-            offsets = domain.encode_points(candidates) - origin
+            candidates = np.vstack([point, perturb_point(space, point, scale, rng)])
+            offsets = space.encode_points(candidates) - origin
             weights = dtrtrs(
                 factor, compute_covariance(features, offsets, self.parameters), lower=1
             )[0]
@@ -103,7 +103,4 @@ class GaussianProcessSampler:
             bounds = whitened @ weights - kappa * deviations
             bounds[cdist(offsets, occupied).min(axis=1) < CELL_SIZE] = np.inf
             point = candidates[bounds.argmin()]
-        valid = domain.project_point(point)
-        if valid is None or (valid == pending).all(axis=1).any():
-            return None
-        return None if compute_key(valid) in archive.keys else valid
+        return space.project_point(point)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Rows, Vector, stateful
-from esker_plugins.proposers.trust_region.archive import ModelArchive, compute_key
 from esker_plugins.proposers.trust_region.frame import Frame
 from esker_plugins.proposers.trust_region.merit import Merit, build_merit
 from esker_plugins.proposers.trust_region.subproblem import Curvature, Subproblem, solve_ball
+from esker_plugins.proposers.trust_region.training_set import TrainingSet
 from esker_plugins.regression.kernel import DEFAULT_LEVELS
 from esker_plugins.regression.quadratic import Model, Quadratics, fit_model
 from esker_plugins.regression.warping import list_warps
 from esker_plugins.space.constants import TINY
-from esker_plugins.space.search_space import ModelDomain
+from esker_plugins.space.search_space import SearchSpace, compute_key
 
 MAX_POINT_COUNT = 300
 MAX_DISTANCE = 300.0
@@ -47,21 +47,21 @@ class LocalFit(NamedTuple):
     functions: Quadratics
     """The posterior means in the units of `merit`."""
     rows: Rows
-    """The fitted points' rows in the archive, valid until its next change."""
+    """The fitted points' rows in the training set, valid until its next change."""
 
     def solve_step(
-        self, domain: ModelDomain, base: Vector | None, radius: float, shift: Matrix | None = None
+        self, space: SearchSpace, base: Vector | None, radius: float, shift: Matrix | None = None
     ) -> Step | None:
         """Optimize the continuous part of `base` or the center. `shift` adds to the gradients."""
         frame, merit, functions = self.frame, self.merit, self.functions
         k, first = frame.directions.shape[1], merit.objective_count
         start = frame.center if base is None else base
-        origin = 0 * frame.features if base is None else frame.encode_points(domain, base[None])[0]
+        origin = 0 * frame.features if base is None else frame.encode_points(space, base[None])[0]
         if shift is not None:
             functions = functions._replace(
                 gradients=functions.gradients + shift / merit.scales[:, None]
             )
-        region = frame.build_region(domain, start, radius)
+        region = frame.build_region(space, start, radius)
         restricted = functions.restrict(origin, k)
         subproblem = Subproblem(restricted, merit.residual_count, merit.is_equality, region)
         step, multipliers = subproblem.solve()
@@ -78,7 +78,7 @@ class LocalFit(NamedTuple):
         predicted = restricted.evaluate(step)[0]
         if len(multipliers):
             merit = merit.fit_penalty(predicted, multipliers)
-        point = frame.move_point(domain, start, step)
+        point = frame.move_point(space, start, step)
         if point is None:
             return None
         gain, length = float(merit.compute_gain(predicted)), float(np.linalg.norm(step))
@@ -105,7 +105,7 @@ class LocalFit(NamedTuple):
 
     def select_step(
         self,
-        domain: ModelDomain,
+        space: SearchSpace,
         bases: Points,
         continuous: Step | None,
         kappa: float,
@@ -113,25 +113,25 @@ class LocalFit(NamedTuple):
     ) -> Step | None:
         """Return the new step with the highest gain + κ sd, among `continuous` and `bases`."""
         frame, (_, gradients, hessians) = self.frame, self.functions
-        k, d = frame.directions.shape[1], frame.encode_points(domain, bases)
+        k, d = frame.directions.shape[1], frame.encode_points(space, bases)
         # Rank all moves with an approximate continuous part, then solve for the best two.
         if k and len(gradients) == 1 and len(d):
             d[:, :k] += solve_ball(
                 gradients[0, :k] + d @ hessians[0, :, :k], Curvature(hessians[0, :k, :k]), 1.0
             )
         elif continuous:
-            d[:, :k] += frame.encode_points(domain, continuous.point[None])[0, :k]
+            d[:, :k] += frame.encode_points(space, continuous.point[None])[0, :k]
         # Discrete moves have no multipliers. Where only they can satisfy the constraints, a
         # penalty from the multipliers would let the objective lead away from the feasible set.
         point = continuous.point if continuous else frame.center
-        predicted = self.functions.evaluate_rows(frame.encode_points(domain, point[None]))[0]
+        predicted = self.functions.evaluate_rows(frame.encode_points(space, point[None]))[0]
         slopes = np.linalg.norm(gradients[self.merit.objective_count :, :k], axis=1)
         violation = self.merit.split_terms(predicted)[1]
         is_repairable = violation <= MIN_VIOLATION and (slopes > MIN_VIOLATION).all()
         min_penalty = 0.0 if is_repairable else DISCRETE_PENALTY
         ranking, steps = self._replace(merit=self.merit.raise_penalty(min_penalty)), []
         for index in np.argsort(-ranking.predict_gains(d, kappa), kind="stable"):
-            step = self.solve_step(domain, bases[index], 1.0)
+            step = self.solve_step(space, bases[index], 1.0)
             if step and compute_key(step.point) not in excluded:
                 steps.append(step._replace(merit=step.merit.raise_penalty(min_penalty)))
             if len(steps) == 2:
@@ -140,7 +140,7 @@ class LocalFit(NamedTuple):
         if not steps:
             return None
         merit = max((step.merit for step in steps), key=lambda merit: merit.penalty)
-        d = frame.encode_points(domain, np.array([step.point for step in steps]))
+        d = frame.encode_points(space, np.array([step.point for step in steps]))
         return steps[self._replace(merit=merit).predict_gains(d, kappa).argmax()]
 
     def predict_gains(self, displacements: Points, kappa: float = 0.0) -> Vector:
@@ -155,7 +155,7 @@ class LocalFit(NamedTuple):
         return self.merit.compute_gain(predicted)
 
     def find_best_row(self) -> int | None:
-        """Return the archive row within 2 radii that the models rank above the center, if any."""
+        """Return the data row within 2 radii that the models rank above the center, if any."""
         d = self.model.displacements
         gains = self.predict_gains(d) - self.merit.compute_gain(self.functions.values)
         gains *= np.linalg.norm(d, axis=1) < 2
@@ -206,21 +206,21 @@ def select_neighbors(displacements: Points, is_noisy: bool) -> Rows:
 
 
 def fit_locally(
-    archive: ModelArchive,
+    data: TrainingSet,
     frame: Frame,
     center_outputs: Vector,
     previous: LocalFit | None,
     is_noisy: bool,
     has_noise_floor: bool = False,
 ) -> LocalFit | None:
-    """Fit the archive's nearest points, with the `previous` Hessians as the prior mean."""
-    displacements = frame.encode_features(archive.features)
-    rows, columns = select_neighbors(displacements, is_noisy), archive.modelled_columns
+    """Fit the training set's nearest points, with the `previous` Hessians as the prior mean."""
+    displacements = frame.encode_features(data.features)
+    rows, columns = select_neighbors(displacements, is_noisy), data.modelled_columns
     if not len(rows):
         return None
     center_outputs = center_outputs[columns]
-    differences = archive.outputs[np.ix_(rows, columns)] - center_outputs
-    m, p, residual_count = len(columns), len(frame.features), archive.residual_count
+    differences = data.outputs[np.ix_(rows, columns)] - center_outputs
+    m, p, residual_count = len(columns), len(frame.features), data.residual_count
     gradients = np.zeros((m, p))
     if previous is None:
         hessians, levels = np.zeros((m, p, p)), np.tile(DEFAULT_LEVELS, (m, 1))
@@ -238,7 +238,7 @@ def fit_locally(
     warps = np.zeros((1, m))
     if not residual_count and not is_noisy:
         warps = list_warps(
-            differences, np.append(0, -center_outputs[1:]), archive.initial_magnitudes, 2 * p
+            differences, np.append(0, -center_outputs[1:]), data.initial_magnitudes, 2 * p
         )
     axes = frame.transform / np.linalg.norm(frame.transform, axis=1, keepdims=True)
     model = fit_model(
@@ -250,9 +250,9 @@ def fit_locally(
         levels=levels,
         warps=warps,
         shared_count=residual_count,
-        fit_index=archive.observation_count,
+        fit_index=data.observation_count,
     )
     if not is_noisy:
         model.mean.values[:] = 0  # a deterministic value at the center is exact
-    merit = build_merit(model, center_outputs, differences, archive)
+    merit = build_merit(model, center_outputs, differences, data)
     return LocalFit(frame, model, merit, merit.normalize_models(model.mean), rows)

@@ -1,13 +1,21 @@
 """A derivative-free trust-region search on Bayesian quadratic models."""
 
-from collections import ChainMap
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import attrs
 import numpy as np
 
-from esker import Matrix, Points, Vector, stateful
-from esker_plugins.proposers.trust_region.archive import ModelArchive, compute_key
+from esker import (
+    Archive,
+    ConstraintLayout,
+    Evaluations,
+    Matrix,
+    Points,
+    SearchContext,
+    Vector,
+    stateful,
+)
+from esker.fields import Alias
 from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
 from esker_plugins.proposers.trust_region.frame import Frame, build_frame, update_metric
 from esker_plugins.proposers.trust_region.local_fit import LocalFit, Step, fit_locally
@@ -15,10 +23,10 @@ from esker_plugins.proposers.trust_region.sampling import (
     find_geometry_point,
     list_axis_points,
     list_design_axes,
-    sample_random_point,
     sample_step,
 )
-from esker_plugins.space.search_space import ModelDomain
+from esker_plugins.proposers.trust_region.training_set import TrainingSet
+from esker_plugins.space.search_space import SearchSpace, compute_key
 
 INITIAL_RADIUS = 2.0
 MIN_RADIUS = 1e-8
@@ -28,28 +36,38 @@ MAX_TIE_COUNT = 3
 MIN_PLATEAU_WIDTH = 1e-4  # closer points may tie because of rounding error
 
 
-@stateful("model-based.trust-region-search")
+@attrs.frozen
+class KnownKeys:
+    """The keys of the pending points, and optionally those of the archive."""
+
+    pending: set[str]
+    archive: Archive | None
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.pending or (self.archive is not None and key in self.archive)
+
+
+@stateful("trust-region.local-search")
 @attrs.define(eq=False)
 class TrustRegionSearch:
-    """One local search at a time, on an archive that all of them share.
+    """One local search at a time, on data that all of them share.
 
     At most one pending point, the lead, follows the sequential algorithm and controls the radius.
     The others are randomized steps.
     """
 
-    domain: ModelDomain
-    x0: Vector
-    rng: np.random.Generator
-    equality_tolerance: float = 1e-6
-    is_noisy: bool = False
-
-    archive: ModelArchive = attrs.field(init=False)
+    context: SearchContext
+    is_noisy: bool
+    space = Alias[SearchSpace]("context.space")
+    rng = Alias[np.random.Generator]("context.rng")
+    archive = Alias[Archive]("context.status.archive")
+    data: TrainingSet = attrs.field(init=False)
     center: Vector = attrs.field(init=False)
     center_outputs: Vector | None = attrs.field(init=False)
     radius: float = attrs.field(init=False)
     """Δ, in units of `sigma0`."""
     metric: Matrix = attrs.field(init=False)
-    """T: (k, k) with determinant 1, in the coordinates of `domain.basis`."""
+    """T: (k, k) with determinant 1, in the coordinates of `space.basis`."""
     small_noise: float = attrs.field(init=False, default=0.0)
     """The measured noise if it is far below the range of the values, and else 0."""
     is_noise_negligible: bool = attrs.field(init=False, default=False)
@@ -61,10 +79,11 @@ class TrustRegionSearch:
     """The evaluations since the last fit."""
     design: list[tuple[int, float]] = attrs.field(init=False)
     """The (feature, length) pairs of the initial design that remain to be proposed."""
-    pending_design: dict[str, tuple[int, float]] = attrs.field(init=False)
-    stale_keys: list[str] = attrs.field(init=False)
-    """Points that were pending at the last restart, and so cannot become the center."""
-    lead_key: str | None = attrs.field(init=False)
+    pending_design: dict[int, tuple[int, float]] = attrs.field(init=False)
+    next_id: int = attrs.field(init=False, default=0)
+    first_id: int = attrs.field(init=False)
+    """Of this local search. The points of earlier ones cannot become the center."""
+    lead_id: int | None = attrs.field(init=False)
     lead_step: Step | None = attrs.field(init=False)
     """None if the lead is a geometry point."""
     rejected_step: Step | None = attrs.field(init=False)
@@ -77,9 +96,12 @@ class TrustRegionSearch:
     """The steps of this center that had exactly its outputs, as on a plateau."""
 
     def __attrs_post_init__(self) -> None:
-        features = np.empty((0, self.domain.feature_count))
-        self.archive = ModelArchive(np.empty((0, len(self.x0))), features, self.equality_tolerance)
-        self.restart(self.x0, INITIAL_RADIUS)
+        x0, layout = self.context.initial.point, self.context.status.constraint_layout
+        features = np.empty((0, self.space.feature_count))
+        self.data = TrainingSet(
+            np.empty((0, len(x0))), features, ConstraintLayout(layout.tolerance)
+        )
+        self.restart(x0, INITIAL_RADIUS)
 
     @property
     def is_converged(self) -> bool:
@@ -91,74 +113,56 @@ class TrustRegionSearch:
 
     @property
     def frame(self) -> Frame:
-        return build_frame(self.domain, self.center, self.radius, self.metric)
+        return build_frame(self.space, self.center, self.radius, self.metric)
 
-    def restart(
-        self, point: Vector, radius: float = 1.0, pending_points: Points | None = None
-    ) -> None:
+    def restart(self, point: Vector, radius: float) -> None:
         """Start a new local search from `point`, which is evaluated unless the archive has it."""
-        center = self.domain.find_valid_point(point)
-        if center is None:
-            raise ValueError(
-                "No point satisfies both the bounds and the linear constraints. Relax one of them."
-            )
-        rows = np.flatnonzero((self.archive.points == center).all(axis=1))
-        self.center_outputs = self.archive.outputs[rows[-1]].copy() if len(rows) else None
+        center = self.space.round_points(self.space.find_feasible_point(point))
+        rows = np.flatnonzero((self.data.points == center).all(axis=1))
+        self.center_outputs = self.data.outputs[rows[-1]].copy() if len(rows) else None
         self.center, self.radius, self.is_noise_limited = center, radius, False
-        self.metric = np.eye(self.domain.basis.shape[1])
-        self.design = [(axis, 1.0) for axis in list_design_axes(self.domain, center, self.rng)]
-        self.pending_design, self.stale_keys = {}, self._compute_keys(pending_points)
+        self.metric = np.eye(self.space.basis.shape[1])
+        self.design = [(axis, 1.0) for axis in list_design_axes(self.space, center, self.rng)]
+        self.pending_design, self.first_id = {}, self.next_id
         self.geometry_count = self.failure_count = self.tie_count = 0
         self._discard_models()
 
-    def propose(self, count: int, pending_points: Points | None = None) -> Points:
-        """Return `count` distinct new points, or fewer if no more exist."""
-        issued = dict.fromkeys(self._compute_keys(pending_points), 0)
-        self.pending_design = {k: v for k, v in self.pending_design.items() if k in issued}
-        if self.lead_key not in issued:
-            self.lead_key = self.lead_step = None
-        excluded = ChainMap(issued, {} if self.is_noisy else self.archive.keys)
-        points: list[Vector] = []
-        while len(points) < count and (point := self._propose_point(excluded)) is not None:
-            issued[compute_key(point)] = 0
-            points.append(point)
-        return np.reshape(points, (len(points), len(self.center)))
+    def get_known_keys(self) -> KnownKeys:
+        """Under noise, a point may be evaluated again."""
+        pending = set(self.space.compute_keys(self.archive.pending_points))
+        return KnownKeys(pending, None if self.is_noisy else self.archive)
 
-    def observe(
-        self,
-        points: Points,
-        values: Vector,
-        constraints: Points | None = None,
-        residuals: Points | None = None,
-        equality_count: int = 0,
-    ) -> None:
-        """Record any evaluations. The last `equality_count` constraints are equalities."""
-        archive, domain = self.archive, self.domain
-        width = archive.outputs.shape[1]
-        outputs = archive.join_outputs(values, constraints, residuals, equality_count)
+    def observe(self, evaluations: Evaluations) -> None:
+        """Record any evaluations. Those of other phases have negative ids."""
+        data, space = self.data, self.space
+        width = data.outputs.shape[1]
+        outputs = data.join_outputs(evaluations, self.context.status.constraint_layout)
         if outputs.shape[1] != width:
             self.center_outputs = None
             self._discard_models()
-        points = domain.round_points(points)
-        center_features = domain.encode_points(self.center[None])[0]
-        for point, features, row in zip(points, domain.encode_points(points), outputs, strict=True):
-            archive.add_row(point, features, row, center_features)
-            self._assess_point(point, row)
+        points = space.round_points(evaluations.points)
+        center_features = space.encode_points(self.center[None])[0]
+        rows = zip(evaluations.ids, points, space.encode_points(points), outputs, strict=True)
+        for point_id, point, features, row in rows:
+            data.add_row(point, features, row, center_features)
+            self._assess_point(point_id, point, row)
         self.unfitted_count += len(points)
 
-    def _compute_keys(self, points: Points | None) -> list[str]:
-        return [] if points is None else list(map(compute_key, self.domain.round_points(points)))
+    def cancel(self, ids: Sequence[int]) -> None:
+        if self.lead_id in ids:
+            self.lead_id = self.lead_step = None
+        self.pending_design = {i: pair for i, pair in self.pending_design.items() if i not in ids}
 
     def _discard_models(self) -> None:
-        self.fit = self.lead_key = self.lead_step = self.rejected_step = self.unchecked_step = None
+        self.fit = self.lead_id = self.lead_step = self.rejected_step = self.unchecked_step = None
         self.unfitted_count = 0
 
-    def _assess_point(self, point: Vector, outputs: Points) -> None:
+    def _assess_point(self, point_id: int, point: Vector, outputs: Points) -> None:
         """Move the center if `point` is better, and update the radius."""
-        key, step = compute_key(point), None
-        if key == self.lead_key:
-            step, self.lead_key, self.lead_step = self.lead_step, None, None
-        axis, length = self.pending_design.pop(key, (0, 0.0))
+        step = None
+        if point_id == self.lead_id:
+            step, self.lead_id, self.lead_step = self.lead_step, None, None
+        axis, length = self.pending_design.pop(point_id, (0, 0.0))
         if not np.isfinite(outputs).all():
             if abs(length) > 0.1:  # around a failed center, only the other side may be defined
                 factor = -0.7 if self.center_outputs is None else 0.7
@@ -167,13 +171,13 @@ class TrustRegionSearch:
                 self.failure_count += 1
                 self.radius *= 0.7 if self.failure_count > 1 else 1
             return
-        if key in self.stale_keys or not self.domain.contains_point(point):
+        if 0 <= point_id < self.first_id or not self.space.satisfies_constraints(point):
             return
 
         merit = step.merit if step else self.fit.merit if self.fit else None
         if self.center_outputs is None:
             is_better = True
-        elif self.archive.has_excessive_violation(outputs, self.center_outputs):
+        elif self.data.has_excessive_violation(outputs, self.center_outputs):
             # The merit is unbounded below far from the feasible set, so it cannot be trusted here.
             self.rejected_step = step or self.rejected_step
             return
@@ -181,7 +185,7 @@ class TrustRegionSearch:
             gains = merit.compute_observed_gain(np.array([outputs, self.center_outputs]))
             is_better = gains[0] > gains[1]
         else:
-            is_better = self.archive.is_dominant(outputs, self.center_outputs)
+            is_better = self.data.is_dominant(outputs, self.center_outputs)
         if step and not step.is_discrete and np.all(outputs == self.center_outputs):
             self.tie_count += self.radius * step.length > MIN_PLATEAU_WIDTH
         if is_better and not self.is_noise_limited:
@@ -197,7 +201,7 @@ class TrustRegionSearch:
             growth = 4 if abs(ratio - 1) <= 0.1 else 2
             factor = max(0.5, growth * step.length) if ratio > 0.6 else max(0.7, step.length)
             self.radius, self.geometry_count = min(factor * self.radius, MAX_RADIUS), 0
-            if factor < 1 and self.archive.constraint_count:
+            if factor < 1 and self.data.constraint_count:
                 # Steps on a face of the feasible set reveal nothing about leaving it.
                 self.unchecked_step = step._replace(gain=1.0, length=1.0)
         elif self.has_relevant_noise and self.fit and self.fit.compute_noise() > 0.3 * step.gain:
@@ -208,11 +212,11 @@ class TrustRegionSearch:
     def _refit(self) -> LocalFit | None:
         assert self.center_outputs is not None
         if self.is_noise_negligible and self.fit:
-            unit = self.fit.merit.scales[0] ** (2 if self.archive.residual_count else 1)
+            unit = self.fit.merit.scales[0] ** (2 if self.data.residual_count else 1)
             signal = float(self.fit.compute_signal() * unit)
             self.is_noise_negligible = signal > MIN_SIGNAL_TO_NOISE * self.small_noise
         self.fit = fit_locally(
-            self.archive,
+            self.data,
             self.frame,
             self.center_outputs,
             self.fit,
@@ -222,35 +226,36 @@ class TrustRegionSearch:
         self.unfitted_count = 0
         return self.fit
 
-    def _propose_point(self, excluded: Container[str]) -> Vector | None:
+    def propose_point(self, excluded: Container[str]) -> Vector | None:
+        """Return the point `next_id`, or None if no new one exists."""
         if self.center_outputs is None:
             key = compute_key(self.center)
-            if key not in excluded and key not in self.archive.keys:
+            if key not in excluded and key not in self.archive:
                 return self.center
         point = self._propose_design_point(excluded)
         if point is None and self.center_outputs is not None:
-            if self.lead_key is None and not self.is_noise_limited:
+            if self.lead_id is None and not self.is_noise_limited:
                 point = self._propose_lead_point(excluded)
-                self.lead_key = None if point is None else compute_key(point)
+                self.lead_id = None if point is None else self.next_id
             else:
                 point = self._propose_randomized_point(excluded)
         if point is None:
             # Until an evaluation succeeds, the samples spread further with each failure.
-            failure_count = 0 if len(self.archive.points) else self.archive.observation_count
+            failure_count = 0 if len(self.data.points) else self.data.observation_count
             scale = 1 + failure_count / len(self.center)
-            point = sample_random_point(self.domain, self.center, scale, excluded, self.rng)
+            point = self.space.sample_new_point(self.center, scale, excluded.__contains__, self.rng)
         if point is None and self.is_noisy:
-            point = sample_random_point(self.domain, self.center, 1.0, (), self.rng)
+            point = self.space.sample_new_point(self.center, 1.0, lambda key: False, self.rng)
         return point
 
     def _propose_design_point(self, excluded: Container[str]) -> Vector | None:
         while self.design:
             axis, length = self.design.pop(0)
             # Long steps reveal a lone objective's trend. Constraints and residuals need slopes.
-            distance = length if self.archive.is_scalar else 0.5 * length
-            for point in list_axis_points(self.domain, self.archive, self.frame, axis, distance):
-                if (key := compute_key(point)) not in excluded and key not in self.archive.keys:
-                    self.pending_design[key] = axis, length
+            distance = length if self.data.is_scalar else 0.5 * length
+            for point in list_axis_points(self.space, self.data, self.frame, axis, distance):
+                if (key := compute_key(point)) not in excluded and key not in self.archive:
+                    self.pending_design[self.next_id] = axis, length
                     return point
         return None
 
@@ -260,7 +265,7 @@ class TrustRegionSearch:
             rejected, checked = self.rejected_step, self.rejected_step or self.unchecked_step
             self.rejected_step = self.unchecked_step = None
             if checked and self.geometry_count < len(self.metric):
-                point = find_geometry_point(self.domain, self.archive, fit, checked, excluded)
+                point = find_geometry_point(self.space, self.data, fit, checked, excluded)
                 if point is not None:
                     self.geometry_count += 1
                     return point
@@ -269,56 +274,56 @@ class TrustRegionSearch:
                 return self._propose_randomized_point(excluded)
             if rejected:
                 # In many dimensions one failure says little about a large radius.
-                is_slow = self.archive.is_scalar and self.radius > 0.3
-                exponent = min(1, 3 / self.domain.feature_count) if is_slow else 1
+                is_slow = self.data.is_scalar and self.radius > 0.3
+                exponent = min(1, 3 / self.space.feature_count) if is_slow else 1
                 self.radius *= 0.5**exponent if rejected.gain > 0 else 0.2
                 self.geometry_count = 0
             elif step := self._find_step(fit, excluded):
                 self.lead_step = step
                 return step.point
             else:
-                multipliers = np.zeros(self.archive.constraint_count)
+                multipliers = np.zeros(self.data.constraint_count)
                 self.rejected_step = Step(self.center, fit.merit, 0.0, 1.0, multipliers, False)
         return None
 
     def _find_step(self, fit: LocalFit, excluded: Container[str]) -> Step | None:
         """Return the best new step, if any, and adapt the metric to the models."""
-        domain = self.domain
-        step = fit.solve_step(domain, None, 0.7 if self.failure_count else 1.0)
+        space = self.space
+        step = fit.solve_step(space, None, 0.7 if self.failure_count else 1.0)
         if step:
             self.fit = fit = fit._replace(merit=step.merit)
-            if len(self.metric) > 1 and len(fit.rows) > domain.feature_count + 2:
-                rate = 0.2 if self.archive.residual_count else 0.3
+            if len(self.metric) > 1 and len(fit.rows) > space.feature_count + 2:
+                rate = 0.2 if self.data.residual_count else 0.3
                 self.metric = update_metric(
                     self.metric, fit.compute_curvature(step.multipliers), rate
                 )
             if step.gain <= 0 or step.length < 1e-6 or compute_key(step.point) in excluded:
                 step = None
-        if not domain.is_discrete:
+        if not space.is_discrete:
             return step
-        bases = list_discrete_moves(domain, self.center, self.radius, self.rng)
-        return fit.select_step(domain, bases, step, self.rng.uniform(0, 2), excluded)
+        bases = list_discrete_moves(space, self.center, self.radius, self.rng)
+        return fit.select_step(space, bases, step, self.rng.uniform(0, 2), excluded)
 
     def _propose_randomized_point(self, excluded: Container[str]) -> Vector | None:
         # A few more noisy values hardly change a fit to many.
-        max_unfitted_count = self.is_noise_limited * min(len(self.archive.points) // 60, 5)
+        max_unfitted_count = self.is_noise_limited * min(len(self.data.points) // 60, 5)
         is_outdated = self.fit is None or self.unfitted_count > max_unfitted_count
         if is_outdated and (fit := self._refit()) and self.is_noise_limited:
             # Single values mislead here: follow the posterior mean, and keep the signal visible.
-            if self.archive.constraint_count and (step := fit.solve_step(self.domain, None, 1.0)):
+            if self.data.constraint_count and (step := fit.solve_step(self.space, None, 1.0)):
                 self.fit = fit = fit._replace(merit=step.merit)
             row = fit.find_best_row()
             if row is not None:
                 self.center, self.center_outputs = (
-                    self.archive.points[row].copy(),
-                    self.archive.outputs[row].copy(),
+                    self.data.points[row].copy(),
+                    self.data.outputs[row].copy(),
                 )
-            is_too_large = is_signal_visible(fit) or is_saturated(self.archive.outputs[:, 0])
-            self.radius *= 2 ** ((-0.3 if is_too_large else 0.3) / self.domain.feature_count)
+            is_too_large = is_signal_visible(fit) or is_saturated(self.data.outputs[:, 0])
+            self.radius *= 2 ** ((-0.3 if is_too_large else 0.3) / self.space.feature_count)
         if self.fit is None:
             return None
         min_jitter = 0.5 * self.is_noise_limited  # a regression needs points that are spread out
-        return sample_step(self.domain, self.fit, self.radius, excluded, self.rng, min_jitter)
+        return sample_step(self.space, self.fit, self.radius, excluded, self.rng, min_jitter)
 
 
 def is_signal_visible(fit: LocalFit) -> bool:

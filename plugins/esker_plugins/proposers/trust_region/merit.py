@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Rows, Vector, stateful
-from esker_plugins.proposers.trust_region.archive import ModelArchive
 from esker_plugins.proposers.trust_region.subproblem import compute_violation
+from esker_plugins.proposers.trust_region.training_set import TrainingSet
 from esker_plugins.regression.quadratic import Model, Quadratics
 from esker_plugins.regression.warping import warp_differences
 from esker_plugins.space.constants import TINY
@@ -40,7 +40,7 @@ class Merit(NamedTuple):
         return np.append(2 * (self.offsets / self.scales)[:count] if count else 1, multipliers)
 
     def compute_observed_gain(self, outputs: Points) -> Vector:
-        """Return `compute_gain` for one row or many of the archive's outputs."""
+        """Return `compute_gain` for one row or many of the training set's outputs."""
         differences = outputs[..., self.columns] - self.center_outputs
         warped = warp_differences(differences, self.warps)
         # The logarithm must not hide a large new violation, so average it with the raw value.
@@ -83,14 +83,14 @@ class Merit(NamedTuple):
 
 
 def build_merit(
-    model: Model, center_outputs: Vector, differences: Points, archive: ModelArchive
+    model: Model, center_outputs: Vector, differences: Points, data: TrainingSet
 ) -> Merit:
     """Derive the scales from `model`, which was fitted to `differences` from `center_outputs`."""
-    count, (_, gradients, hessians) = archive.residual_count, model.mean
+    count, (_, gradients, hessians) = data.residual_count, model.mean
     # A constraint's threshold 0 is at the difference -c from the center's value c.
     offsets = -warp_differences(-center_outputs, model.warps)
     scales = np.linalg.norm(gradients, axis=1) + 0.1 * np.linalg.norm(hessians, axis=(1, 2))
-    if archive.constraint_count:
+    if data.constraint_count:
         # One huge output must not inflate a scale, which would make each violation look small.
         secants = abs(differences) / np.linalg.norm(model.displacements, axis=1, keepdims=True)
         limits = 10 * np.sort(secants, axis=0)[3 * len(secants) // 4]
@@ -105,5 +105,5 @@ def build_merit(
     scales = np.where(scales > TINY, np.maximum(scales, 1e-12 * abs(offsets)), constant_scales)
     if count:
         scales[:count] = scales[:count].max()
-    columns = archive.modelled_columns
-    return Merit(columns, center_outputs, model.warps, offsets, scales, count, archive.is_equality)
+    columns = data.modelled_columns
+    return Merit(columns, center_outputs, model.warps, offsets, scales, count, data.is_equality)

@@ -1,27 +1,32 @@
 """Local searches from several starts, until an evolution strategy should take over."""
 
 import math
+from collections.abc import Container
 from typing import Literal
 
 import attrs
 import numpy as np
 
-from esker import Points, Vector, stateful
-from esker_plugins.proposers.trust_region.archive import compute_key
+from esker import Evaluations, Points, SearchContext, Vector, stateful
 from esker_plugins.proposers.trust_region.exploration import GaussianProcessSampler
 from esker_plugins.proposers.trust_region.local_search import MAX_TIE_COUNT, TrustRegionSearch
-from esker_plugins.proposers.trust_region.sampling import sample_random_point
 from esker_plugins.space.constants import TINY
+from esker_plugins.space.search_space import compute_key
 
 # converged: the radius or the progress is negligible. rugged: in a shallow local minimum or on a
 # plateau. dominated: too slow to reach the best value of an earlier search.
 type StopReason = Literal["converged", "rugged", "dominated"]
 
-# In evaluations per variable.
-MIN_HAND_OVER_BUDGET = 100
+# Per variable: with fewer evaluations, the evolution strategy cannot improve on the models.
+MIN_SUCCESSOR_BUDGET = 100
 
 
-@stateful("model-based.multistart-search")
+def has_little_budget(context: SearchContext) -> bool:
+    remaining_budget = context.status.budget - context.status.evaluation_count
+    return remaining_budget < MIN_SUCCESSOR_BUDGET * len(context.initial.point)
+
+
+@stateful("trust-region.multistart")
 @attrs.define(eq=False)
 class MultistartSearch:
     """Alternate local searches with Gaussian-process exploration, which finds the next start.
@@ -30,9 +35,6 @@ class MultistartSearch:
     """
 
     local: TrustRegionSearch
-    budget: int | None = None
-    """The evaluations of the whole run, the evolution strategy's included."""
-
     stop_reason: StopReason | None = attrs.field(init=False, default=None)
     """Why the last local search ended; None while one is running."""
     restart_count: int = attrs.field(init=False, default=0)
@@ -48,41 +50,31 @@ class MultistartSearch:
     next_start: Vector | None = attrs.field(init=False, default=None)
     next_start_value: float = attrs.field(init=False, default=math.inf)
 
-    def propose(self, count: int, pending_points: Points | None = None) -> Points:
+    def propose(self, count: int, first_id: int) -> Points:
         """Return `count` distinct new points, or fewer if no more exist."""
-        local = self.local
-        issued = np.empty((0, len(local.center))) if pending_points is None else pending_points
-        issued, first = local.domain.round_points(issued), len(issued)
-        self.concurrency = first + count
-        while len(issued) < first + count and self._is_exploring():
-            point = self.sampler.sample_point(local.domain, local.archive, issued, local.rng)
+        local, known = self.local, self.local.get_known_keys()
+        issued = local.space.round_points(local.archive.pending_points)
+        first, self.concurrency = len(issued), len(issued) + count
+        for local.next_id in range(first_id, first_id + count):
+            point = self._explore(issued, known)
+            if point is None and self.stop_reason:
+                self._restart()
+            point = self._propose_midpoint(issued) if point is None else point
+            point = local.propose_point(known) if point is None else point
             if point is None:
-                self.exploration_end = 0
-            else:
-                issued = np.vstack([issued, point])
-        if len(issued) < first + count:
-            if self.stop_reason:
-                self._restart(issued)
-            issued = np.vstack([issued, self._propose_midpoint(issued)])
-            issued = np.vstack([issued, local.propose(first + count - len(issued), issued)])
+                break
+            issued = np.vstack([issued, point])
+            known.pending.add(compute_key(point))
         return issued[first:]
 
-    def observe(
-        self,
-        points: Points,
-        values: Vector,
-        constraints: Points | None = None,
-        residuals: Points | None = None,
-        equality_count: int = 0,
-    ) -> None:
-        """Record any evaluations. The last `equality_count` constraints are equalities."""
-        local = self.local
-        local.observe(points, values, constraints, residuals, equality_count)
+    def observe(self, evaluations: Evaluations) -> None:
+        local, points, values = self.local, evaluations.points, evaluations.values
+        local.observe(evaluations)
         if self.stop_reason:
             self._update_next_start(points, values)
         elif local.center_outputs is not None:
             window, value = (
-                local.domain.feature_count + 4 + self.concurrency,
+                local.space.feature_count + 4 + self.concurrency,
                 float(local.center_outputs[0]),
             )
             if not self.recent_values:
@@ -93,25 +85,26 @@ class MultistartSearch:
             if self.stop_reason:
                 self._extend_exploration()
 
-    def _has_large_budget(self) -> bool:
-        reserved = self.local.archive.observation_count + MIN_HAND_OVER_BUDGET * len(self.local.x0)
-        return self.budget is None or self.budget >= reserved
-
-    def _is_exploring(self) -> bool:
-        archive = self.local.archive
-        return archive.is_scalar and archive.observation_count < self.exploration_end
+    def _explore(self, issued: Points, known: Container[str]) -> Vector | None:
+        local, data = self.local, self.local.data
+        if data.is_scalar and data.observation_count < self.exploration_end:
+            point = self.sampler.sample_point(local.space, data, issued, local.rng)
+            if point is not None and compute_key(point) not in known:
+                return point
+            self.exploration_end = 0
+        return None
 
     def _extend_exploration(self) -> None:
-        count = 3 * (self.local.domain.feature_count + 3)
-        self.exploration_end = self.local.archive.observation_count + count
+        count = 3 * (self.local.space.feature_count + 3)
+        self.exploration_end = self.local.data.observation_count + count
 
     def _update_next_start(self, points: Points, values: Vector) -> None:
         """Keep a new best point, or else the best one that is distant from the best."""
-        archive, domain = self.local.archive, self.local.domain
-        if not archive.is_scalar:
+        data, space = self.local.data, self.local.space
+        if not data.is_scalar:
             return
-        best = archive.find_best_row()
-        offsets = domain.encode_points(domain.round_points(points)) - archive.features[best]
+        best = data.find_best_row()
+        offsets = space.encode_points(space.round_points(points)) - data.features[best]
         for point, value, distance in zip(
             points, values, np.linalg.norm(offsets, axis=1), strict=True
         ):
@@ -120,26 +113,26 @@ class MultistartSearch:
             if value < self.next_start_value and (distance == 0 or distance > 0.5):
                 self.next_start, self.next_start_value = point.copy(), float(value)
 
-    def _propose_midpoint(self, pending: Points) -> Points:
+    def _propose_midpoint(self, pending: Points) -> Vector | None:
         """Return the middle of finite bounds once, after `x0`: its mean distance is the least."""
         local = self.local
-        if self.has_proposed_midpoint or not local.archive.observation_count + len(pending):
-            return pending[:0]
+        if self.has_proposed_midpoint or not local.data.observation_count + len(pending):
+            return None
         self.has_proposed_midpoint = True
-        lower, upper = local.domain.get_extent()
+        lower, upper = local.space.get_extent()
         if not len(lower) or not np.isfinite(upper - lower).all():
-            return pending[:0]
+            return None
         point = np.append((lower + upper) / 2, local.center[len(lower) :])
-        points = local.domain.project_points(point[None])
-        known = np.vstack([local.archive.features, local.domain.encode_points(pending)])
-        offsets = known[:, None] - local.domain.encode_points(points)
+        points = local.space.project_points(point[None])
+        known = np.vstack([local.data.features, local.space.encode_points(pending)])
+        offsets = known[:, None] - local.space.encode_points(points)
         is_near_known_point = (np.linalg.norm(offsets, axis=2) < 0.01).any()
-        has_failed = any(compute_key(point) in local.archive.keys for point in points)
-        return points[:0] if is_near_known_point or has_failed else points
+        has_failed = any(compute_key(point) in local.archive for point in points)
+        return None if is_near_known_point or has_failed else next(iter(points), None)
 
     def _find_stop_reason(self, window: int) -> StopReason | None:
         local, recent = self.local, self.recent_values
-        archive, value = local.archive, recent[-1]
+        data, value = local.data, recent[-1]
         if local.is_noisy:  # more samples refine the estimate, and a restart would discard it
             return None
         if local.tie_count >= MAX_TIE_COUNT:
@@ -152,13 +145,13 @@ class MultistartSearch:
         change = progress if local.radius < 1e-4 else max(recent) - min(recent)
         if local.radius < 1e-2 and change <= 1e-9 * min(abs(value), abs(self.first_value - value)):
             return "converged"
-        best = archive.find_best_row()
-        is_comparable = self.restart_count > 0 or not archive.constraint_count
-        is_comparable &= not archive.compute_violations(archive.outputs[best]).any()
-        if is_comparable and progress < value - archive.outputs[best, 0]:
+        best = data.find_best_row()
+        is_comparable = self.restart_count > 0 or not data.constraint_count
+        is_comparable &= not data.compute_violations(data.outputs[best]).any()
+        if is_comparable and progress < value - data.outputs[best, 0]:
             return "dominated"
         # A long curved valley can look rugged too, so only a small budget justifies the risk.
-        may_abandon = archive.is_scalar and not self._has_large_budget()
+        may_abandon = data.is_scalar and has_little_budget(local.context)
         return "rugged" if may_abandon and self._is_rugged(progress) else None
 
     def _is_rugged(self, progress: float) -> bool:
@@ -180,25 +173,25 @@ class MultistartSearch:
         d = fit.frame.encode_features(features)[:, :k]
         predicted = 0.5 * abs(((d @ fit.model.mean.hessians[0, :k, :k]) * d).sum(axis=1))
         # Low points may lie in a curved valley, which contradicts the curvature too.
-        is_high = rises >= np.sort(rises)[-self.local.domain.feature_count :][0]
+        is_high = rises >= np.sort(rises)[-self.local.space.feature_count :][0]
         return bool((predicted > 10 * rises + TINY)[is_high].mean() > 0.5)
 
     def _select_distant_rows(self) -> tuple[Points, Vector]:
         """Return their features, and their values' distances from the center's."""
-        archive, fit, k = self.local.archive, self.local.fit, len(self.local.metric)
+        data, fit, k = self.local.data, self.local.fit, len(self.local.metric)
         if fit is None:
-            return archive.features[:0], np.empty(0)
-        is_far = np.linalg.norm((archive.features - fit.frame.features)[:, :k], axis=1) > 0.5
-        return archive.features[is_far], abs(archive.outputs[is_far, 0] - self.recent_values[-1])
+            return data.features[:0], np.empty(0)
+        is_far = np.linalg.norm((data.features - fit.frame.features)[:, :k], axis=1) > 0.5
+        return data.features[is_far], abs(data.outputs[is_far, 0] - self.recent_values[-1])
 
-    def _restart(self, pending: Points) -> None:
-        local, archive = self.local, self.local.archive
+    def _restart(self) -> None:
+        local, data = self.local, self.local.data
         self.restart_count += 1
         if self.next_start is not None:
-            local.restart(self.next_start, 0.2, pending)
+            local.restart(self.next_start, 0.2)
         else:
-            best = archive.points[archive.find_best_row()] if len(archive.points) else local.center
-            point = sample_random_point(local.domain, best, 1.0, archive.keys, local.rng)
-            local.restart(best if point is None else point, 1, pending)
+            best = data.points[data.find_best_row()] if len(data.points) else local.center
+            point = local.space.sample_new_point(best, 1.0, local.archive.__contains__, local.rng)
+            local.restart(best if point is None else point, 1)
         self.stop_reason, self.recent_values = None, []
         self.next_start, self.next_start_value = None, math.inf

@@ -12,6 +12,7 @@ import numpy as np
 from esker.composition.composition import Composition
 from esker.composition.parts import resolve_part
 from esker.composition.registry import BUILTIN_PREFIX, registry
+from esker.core.distribution import split_covariance
 from esker.core.domain import clip
 from esker.core.types import Matrix, Points, Vector
 from esker.errors import InputError
@@ -30,7 +31,7 @@ from esker_runtime.storage.problem_record import (
     describe_variable,
     get_constraint_limits,
 )
-from esker_runtime.storage.run_record import DETAIL_KEYS, RunRecord, split_covariance
+from esker_runtime.storage.run_record import DETAIL_KEYS, RunRecord
 
 SLOTS = (
     *("sampler", "selector", "mean", "step_size", "covariance", "boundary", "constraint_handler"),

@@ -5,6 +5,9 @@ They are found by their keys, so the kinds and versions of the objects on the wa
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from esker.search.archive import INITIAL_ID
 from esker.search.evaluations import Evaluations
 from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.storage.encoding import Decoder
@@ -30,20 +33,19 @@ class InertDecoder(Decoder):
 
 class StoredTables(NamedTuple):
     archive: list[Evaluations]  # including the rows of `initial`
-    log: list[Evaluations] | None  # all evaluations with their details, if the run has kept them
     initial_rows: Evaluations | None  # that are not in the archive yet
 
 
 def read_tables(state: Any, blob: bytes) -> StoredTables:
-    run, pending, log = InertDecoder(blob).decode(state)
+    run, pending, *logs = InertDecoder(blob).decode(state)
     archive = run.attributes["tracker"].attributes["archive"]
-    has_log = log is not None and log.attributes["remaining_count"] >= 0
+    tables = list(map(_read_table, archive.attributes["tables"] if archive else ()))
+    for log in filter(None, logs):  # 0.2.0 kept a short run's evaluations apart, with details
+        if log.attributes["remaining_count"] >= 0:
+            tables = [table[np.equal(table.ids, INITIAL_ID)] for table in tables]
+            tables += map(_read_table, log.attributes["tables"])
     initial_rows = pending.attributes["initial_rows"]
-    return StoredTables(
-        list(map(_read_table, archive.attributes["tables"] if archive else ())),
-        list(map(_read_table, log.attributes["tables"])) if has_log else None,
-        initial_rows and _read_table(initial_rows),
-    )
+    return StoredTables(list(filter(len, tables)), initial_rows and _read_table(initial_rows))
 
 
 def _read_table(node: Node) -> Evaluations:

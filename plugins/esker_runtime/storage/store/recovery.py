@@ -14,7 +14,8 @@ from esker.search.evaluations import Evaluations
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.problem import Problem
 from esker_runtime.session.factory import create_session
-from esker_runtime.session.pending import PendingPoints
+from esker_runtime.session.pending import Route
+from esker_runtime.session.rebuilding import forbid_corrections
 from esker_runtime.session.session import INJECTED_ID, Session
 from esker_runtime.storage.checkpoint import LoadedSession, decode_session
 from esker_runtime.storage.encoding import CheckpointFormatError
@@ -56,6 +57,7 @@ def recover_session(
         loaded = decode_session(
             db.get_blob("snapshot"), strategy, problem.constraints, problem.space
         )
+        forbid_corrections(loaded.session.run)  # the journal serves them
         loaded.session.set_limits(**read_limits(db))
         return loaded
 
@@ -77,7 +79,7 @@ def recover_session(
 
 def create_search_table(session: Session, entries: list[Entry]) -> Evaluations:
     """Return stored evaluations as the search sees them."""
-    problem, width = session.problem, len(session.run.point_bounds.lower)
+    problem, width = session.problem, session.width
     rows = [_encode_stored_point(session, entry.x) for entry in entries]
     # A copy with new accumulators, which have seen these rows once already.
     return Problem(
@@ -133,7 +135,7 @@ def _replay_journal(db: Database, variables: Variables, session: Session) -> Non
             _, action, argument = steps.pop()
             if action == "ask":
                 points = session.ask(argument)
-                issued.update(zip(session.pending.asked_ids, points, strict=True))
+                issued.update(zip(session.asked_ids, points, strict=True))
             elif action == "cancel":
                 for point_id in (ids := db.parse_json(argument)):
                     check_point(point_id, cancelled_points[point_id])
@@ -191,10 +193,7 @@ def _add_pending_points(session: Session, points: dict[int, Any]) -> None:
     """Mark `points`, which are sorted by id, as issued."""
     pending = session.pending
     for point_id, x in points.items():
-        if (batch := pending.batch) and point_id in batch.ids:
-            batch.issued_count = batch.ids.index(point_id) + 1
-        else:
-            pending.extra_points[point_id] = _encode_stored_point(session, x)
+        pending.routes[point_id] = Route(_encode_stored_point(session, x))
         pending.next_id, pending.asked_ids = max(pending.next_id, point_id + 1), ()
     session.tracker.issued_count += len(points)
 
@@ -213,7 +212,8 @@ def _create_warm_session(db: Database, variables: Variables, options: Options) -
         "FROM evaluations"
     ).fetchone()
     next_id = max([next_id, *(i + 1 for i, _, _ in read_cancelled_points(db, variables))])
-    session.pending, tracker.issued_count = PendingPoints(next_id), tracker.evaluation_count
+    session.pending.next_id, tracker.issued_count = next_id, tracker.evaluation_count
+    session.pending.injected_points.clear()
     _add_pending_points(session, read_pending_points(db, variables))
     front = read_front_entries(db, variables) if variables.objectives else []
     for entry in front or best[:1]:

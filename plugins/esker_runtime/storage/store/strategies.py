@@ -9,6 +9,7 @@ from typing import Any
 from esker.composition.composition import Composition
 from esker.composition.parts import format_part, resolve_part, resolve_part_list
 from esker.composition.registry import BUILTIN_PACKAGE, BUILTIN_PREFIX, registry
+from esker.composition.schedule import describe_schedule
 from esker.composition.slots import PRESET
 from esker.errors import CompositionError
 from esker_runtime.storage.store.variables import to_json_value
@@ -27,6 +28,8 @@ def describe_strategy(strategy: Composition) -> list[dict[str, Any]]:
         for slot in registry.slots:
             if not _has_same_parts(strategy, preset, slot):
                 description[slot] = describe_slot(slot)
+        if repr(strategy.phases) != repr(preset.phases):
+            description["phases"] = _describe_phases(strategy)
         ranked.append(((origin != BUILTIN_PACKAGE, len(description)), description))
     return [description for _, description in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -38,7 +41,8 @@ def matches_description(
     try:
         preset = registry.find(PRESET, description["preset"])
         return (
-            description.keys() <= {"preset", "popsize", *registry.slots}
+            description.keys() <= {"preset", "popsize", "phases", *registry.slots}
+            and description.get("phases", _describe_phases(preset)) == _describe_phases(strategy)
             and (description.get("popsize", preset.popsize) or None) == strategy.popsize
             and all(
                 _matches_slot(strategy, slot, description[slot])
@@ -74,3 +78,13 @@ def _describe_slot(strategy: Composition, slot: str) -> Any:
     except CompositionError:  # a part has no registered name
         labels = (format_part(slot, part) for part in strategy.get_slot_parts(slot))
         return [re.sub(r" at 0x\w+", "", label) for label in labels]
+
+
+def _describe_phases(strategy: Composition) -> list[str]:
+    """The default schedule has no description, so that a later release can change it."""
+    if not strategy.phases:
+        return []
+    try:
+        return [json.dumps(to_json_value(each)) for each in describe_schedule(strategy.phases)]
+    except CompositionError:  # a part has no registered name
+        return [re.sub(r" at 0x\w+", "", repr(phase)) for phase in strategy.phases]

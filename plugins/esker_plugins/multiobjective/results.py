@@ -1,11 +1,10 @@
-"""The interface between a multi-objective search and the algorithms that propose its points."""
+"""Evaluations as the multi-objective searches read them."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
-from esker import Points, Rows, Vector, stateful
+from esker import Evaluations, Points, Rows, Vector, stateful
 
 
 @stateful("multiobjective.results", "points objectives constraints violations")
@@ -19,6 +18,17 @@ class Results(NamedTuple):
 
     def select(self, rows: slice | Rows | list[int]) -> Results:
         return Results(*(column[rows] for column in self))
+
+    @staticmethod
+    def read(evaluations: Evaluations, ordering: Any) -> Results:
+        """`ordering` is the run's `ParetoOrdering`."""
+        constraints = evaluations.constraints
+        return Results(
+            evaluations.points,
+            ordering.get_objectives(evaluations),
+            np.empty((len(evaluations), 0)) if constraints is None else constraints,
+            ordering.compute_row_violations(evaluations),
+        )
 
     @staticmethod
     def create_failures(points: Points, objective_count: int) -> Results:
@@ -39,28 +49,3 @@ class Results(NamedTuple):
             for table in tables
         ]
         return Results(*map(np.concatenate, zip(*tables, strict=True)))
-
-
-@stateful("multiobjective.job")
-@attrs.define(eq=False)
-class Job:
-    """Points whose results the proposer needs together."""
-
-    points: Points
-    data: Any = None  # the proposer's own
-    owner_index: int = 0  # of the proposer in a portfolio
-    issued_count: int = 0
-    received_rows: list[int] = attrs.Factory(list)
-    received_results: list[Results] = attrs.Factory(list)
-
-
-class Proposer(Protocol):
-    """An algorithm that can create a job at any time, however many are pending."""
-
-    def create_job(self) -> Job: ...
-
-    def observe(self, results: Results, job: Job | None) -> None:
-        """Receive rows as they arrive, before the front does. Injected rows have no job."""
-
-    def complete_job(self, job: Job, results: Results) -> None:
-        """Receive one row for each point of `job`, in the same order."""

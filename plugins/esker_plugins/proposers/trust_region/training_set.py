@@ -1,45 +1,38 @@
-"""Evaluated points and their outputs, in bounded memory."""
-
-import hashlib
+"""The rows of the archive to which the models are fitted, with their features."""
 
 import attrs
 import numpy as np
 
-from esker import Points, Rows, Vector, stateful
+from esker import ConstraintLayout, Evaluations, Points, Rows, Vector, stateful
 
 MAX_ROW_COUNT = 1500
-MAX_KEY_COUNT = 200_000
+KEPT_ROW_COUNT, NEWEST_ROW_COUNT = 1125, 150  # when it is full; the newest rows always stay
 MAX_OUTPUT = 1e100
 MAX_VIOLATION_GROWTH = 10
 
 
-def compute_key(point: Vector) -> str:
-    """Return a digest that identifies a rounded point."""
-    return hashlib.blake2b(point.tobytes(), digest_size=8).hexdigest()
-
-
-@stateful("model-based.archive")
+@stateful("trust-region.training-set")
 @attrs.define(eq=False)
-class ModelArchive:
+class TrainingSet:
     """A row of outputs is the value, the inequalities, the equalities and then the residuals."""
 
     points: Points
     features: Points
-    equality_tolerance: float
+    layout: ConstraintLayout
     outputs: Points = attrs.field(factory=lambda: np.empty((0, 1)))
     """Only rows whose outputs are all finite are stored."""
     initial_magnitudes: Vector = attrs.field(factory=lambda: np.zeros(1))
     """Each output's largest absolute value in the first p + 2 rows, for p features."""
-    constraint_count: int = 0
-    equality_count: int = 0
     residual_count: int = 0
     observation_count: int = 0
-    keys: dict[str, int] = attrs.field(factory=dict)
-    """The observation index of each recent point, failures included."""
+
+    @property
+    def constraint_count(self) -> int:
+        return self.layout.size
 
     @property
     def is_equality(self) -> Rows:
-        return np.arange(self.constraint_count) >= self.constraint_count - self.equality_count
+        return np.arange(self.layout.size) >= self.layout.inequality_count
 
     @property
     def has_equalities(self) -> bool:
@@ -58,25 +51,22 @@ class ModelArchive:
         objectives = np.arange(first, first + self.residual_count) if self.residual_count else [0]
         return np.append(objectives, np.arange(1, first))
 
-    def join_outputs(
-        self,
-        values: Vector,
-        constraints: Points | None,
-        residuals: Points | None,
-        equality_count: int,
-    ) -> Points:
+    def join_outputs(self, evaluations: Evaluations, layout: ConstraintLayout) -> Points:
         """Return rows of outputs, with NaN where absent. The first wider row sets the layout."""
-        constraint_count = 0 if constraints is None else constraints.shape[1]
+        values, constraints, residuals = (
+            evaluations.values,
+            evaluations.constraints,
+            evaluations.outputs,
+        )
         residual_count = 0 if residuals is None else residuals.shape[1]
-        if constraint_count > self.constraint_count or residual_count > self.residual_count:
-            # Rows that lack outputs cannot be modelled. Their keys remain.
-            self.constraint_count, self.equality_count = constraint_count, equality_count
-            self.residual_count = residual_count
+        if 1 + layout.size + max(residual_count, self.residual_count) != self.outputs.shape[1]:
+            # Rows that lack outputs cannot be modelled.
+            self.layout, self.residual_count = layout, max(residual_count, self.residual_count)
             self.points, self.features = self.points[:0], self.features[:0]
-            self.outputs = np.empty((0, 1 + constraint_count + residual_count))
+            self.outputs = np.empty((0, 1 + layout.size + self.residual_count))
         outputs = np.full((len(values), self.outputs.shape[1]), np.nan)
         outputs[:, 0] = values
-        if constraint_count:
+        if constraints is not None:
             outputs[:, 1 : 1 + self.constraint_count] = constraints
         if residual_count:
             outputs[:, 1 + self.constraint_count :] = residuals
@@ -84,16 +74,13 @@ class ModelArchive:
 
     def add_row(self, point: Vector, features: Points, outputs: Points, center: Vector) -> None:
         """Store a row. When full, keep the best row and those nearest to the features `center`."""
-        self.keys[compute_key(point)] = self.observation_count
         self.observation_count += 1
-        if len(self.keys) > MAX_KEY_COUNT:
-            self.keys = dict(list(self.keys.items())[MAX_KEY_COUNT // 10 :])
         if not np.isfinite(outputs).all():
             return
         if len(self.points) >= MAX_ROW_COUNT:
             distances = np.linalg.norm(self.features - center, axis=1)
-            distances[self.find_best_row()] = distances[-MAX_ROW_COUNT // 10 :] = 0
-            kept = np.sort(np.argsort(distances, kind="stable")[: 3 * MAX_ROW_COUNT // 4])
+            distances[self.find_best_row()] = distances[-NEWEST_ROW_COUNT:] = 0
+            kept = np.sort(np.argsort(distances, kind="stable")[:KEPT_ROW_COUNT])
             self.points, self.features = self.points[kept], self.features[kept]
             self.outputs = self.outputs[kept]
         self.points = np.vstack([self.points, point])
@@ -104,9 +91,7 @@ class ModelArchive:
 
     def compute_violations(self, outputs: Points) -> Vector:
         """Return each constraint's violation beyond its tolerance, for one row or many."""
-        constraints = outputs[..., 1 : 1 + self.constraint_count]
-        excess = np.where(self.is_equality, abs(constraints) - self.equality_tolerance, constraints)
-        return np.maximum(excess, 0)
+        return self.layout.compute_violations(outputs[..., 1 : 1 + self.constraint_count])
 
     def is_dominant(self, outputs: Points, other: Vector) -> bool:
         """Whether `outputs` is better than `other` for any weighting of the constraints."""

@@ -1,0 +1,37 @@
+"""The default schedule. Each phase names a slot, and is left out if that is empty.
+
+A request for points goes to the first phase that is eligible and has any. The conditions are in
+`conditions.py`, and `esker show auto` prints them in words.
+"""
+
+from esker import Phase
+
+DEFAULT_SCHEDULE = (
+    # These precede any schedule.
+    Phase("linear_constraints", mode="supervising"),
+    Phase("chooser", mode="supervising"),
+    Phase("cache", mode="supervising"),
+    Phase("recommender", mode="supervising"),
+    # These interrupt the search.
+    Phase("polish", mode="concurrent", after="search-ending"),
+    Phase("proposer"),
+    Phase("multiobjective", mode="concurrent"),
+    Phase("sweep", mode="concurrent", requires="gradients-affordable", after="first-steps-done"),
+    # The search: local models, then gradients, then the evolution strategy.
+    Phase(
+        "model",
+        requires="models-pay",
+        until=[
+            "local-search-ended",
+            "restarts-unsuccessful",
+            "noise-limited",
+            "model-limit",
+            "gradients-are-faster",
+        ],
+        unless=["little-budget", "noisy-equalities"],
+    ),
+    Phase(
+        "opening", mode="concurrent", requires=["gradients-affordable", "synchronous", "not-rugged"]
+    ),
+    Phase("evolution-strategy", until="converged"),
+)

@@ -1,0 +1,108 @@
+"""Evaluate x0, detect noise, and configure the loop for the problem."""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from esker import (
+    Evaluations,
+    Points,
+    SearchContext,
+    SearchReport,
+    compose,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
+from esker_plugins.evolution.covariances.rank_update import CmaCovarianceUpdate
+from esker_plugins.evolution.noise.population import GrowingPopulation
+from esker_plugins.evolution.samplers.gaussian import Gaussian
+from esker_plugins.scheduling.conditions import is_smooth_problem, is_unlimited
+from esker_plugins.scheduling.noise_detection import NoiseDetector
+
+
+@stateful("chooser.by-facts", "report detector is_async", version=2)
+@part
+class Chooser:
+    """Evaluate x0 first, detect noise, and keep the loop's parts that support the problem.
+
+    To detect noise it evaluates the best point again, and then adds the noise handler. The
+    surrogate is disabled with noise, constraints or discrete variables, and in an asynchronous
+    run. Above `most_full` variables, a full covariance becomes diagonal. Without a budget, time
+    limit or target, there is one restart. Batches are padded to a multiple of the popsize, if one
+    was given, or else of the worker count.
+    """
+
+    noise: str = fields.name("population", "The noise handler to add when noise is detected.")
+    most_full: int = fields.count(1000, "The maximum n for a full covariance and for local search.")
+    most_modelled: int = fields.count(40, "The maximum n for a surrogate.")
+
+    slot = "chooser"
+    provides = ("padding",)
+    requires = ("one-objective",)
+
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        self.report, self.is_async = SearchReport(), context.is_async
+        self.detector = NoiseDetector(context) if context.composition.noise is None else None
+
+    @hookimpl
+    def propose_points(self, context: SearchContext, first_id: int) -> Points | None:
+        if context.is_async and not self.is_async:  # a running loop may need whole batches
+            self.is_async = True
+            self.report.restarts_later_phases = context.latest_loop is not None
+        if self.detector is None:
+            return None
+        if not (first_id or context.status.issued_count) and context.status.best_point is None:
+            # One noisy value could reach the target, so a second one must arrive with it.
+            return np.tile(context.initial.point, (1 + (context.status.target > -math.inf), 1))
+        is_due = self.detector.is_probe_due(is_ending=context.signals["stop"] is not None)
+        return self.detector.issue_probe()[None] if is_due else None
+
+    @hookimpl
+    def observe_results(self, evaluations: Evaluations) -> None:
+        if self.detector and (estimate := self.detector.observe_repeats(evaluations)):
+            # The incumbent has selection bias, so the estimate replaces it.
+            self.detector = None
+            self.report = SearchReport(True, estimate, restarts_later_phases=True)
+        self.report.defers_stop = bool(self.detector and self.detector.is_verification_missing())
+
+    @hookimpl
+    def observe_other_results(self, evaluations: Evaluations) -> None:
+        if self.detector:
+            self.detector.observe(evaluations)
+            self.report.defers_stop = self.detector.is_verification_missing()
+
+    @hookimpl
+    def cancel_points(self) -> None:
+        if self.detector:
+            self.detector.cancel_probe()
+
+    @hookimpl
+    def configure_search(self, context: SearchContext) -> SearchContext:
+        requested, n, batch_size = (
+            context.composition,
+            len(context.initial.mean),
+            context.batch_size,
+        )
+        changes: dict[str, Any] = {}
+        is_noisy = context.status.is_noisy or (hasattr(self, "report") and self.report.is_noisy)
+        if is_noisy and requested.noise is None:
+            is_default = self.noise == "population"  # a plugin may have taken that name
+            changes |= {"noise": GrowingPopulation() if is_default else self.noise, "polish": None}
+        if is_noisy or context.is_async or n > self.most_modelled or not is_smooth_problem(context):
+            changes["surrogate"] = None
+        elif hasattr(requested.surrogate, "batch"):
+            changes["surrogate"] = {"batch": batch_size}
+        is_full = repr(requested.covariance) == repr(CmaCovarianceUpdate())
+        if n > self.most_full and is_full and context.initial.correlation is None:
+            changes |= {"covariance": CmaCovarianceUpdate(shape="diagonal"), "sampler": Gaussian()}
+        if context.is_async and "needs_barrier" in getattr(requested.sampler, "provides", ()):
+            changes["sampler"] = Gaussian()
+        if is_unlimited(context) and getattr(requested.restart, "limit", 0) is None:
+            changes["restart"] = {"limit": 1}
+        popsize = math.ceil(context.popsize / batch_size) * batch_size
+        return attrs.evolve(context, composition=compose(requested, **changes), popsize=popsize)
