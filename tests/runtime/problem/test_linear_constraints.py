@@ -7,7 +7,8 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint, linprog
 import esker
 from esker.composition.registry import registry
 from esker.composition.slots import PRESET
-from esker_plugins.evolution.constraints import lagrangian, polytope
+from esker_plugins.evolution.constraints import lagrangian
+from esker_plugins.space import polytope
 
 ONES, CENTER = np.ones(3), np.array([0.5, 0.3, 0.4])
 RULES = [LinearConstraint(ONES, 1, 1), LinearConstraint([1, 0, -1], ub=0, keep_feasible=True)]
