@@ -59,14 +59,11 @@ def ask_command(
         store, notes, arguments = _build_optimizer_arguments(source, options, count)
     with log_to_stderr(0), open_shared_session(store, notes, **arguments) as (session, db):
         optimizer = Optimizer.from_session(session)
-        problem = db.get("problem")
-        variables = Variables(problem)
+        variables = Variables(problem := db.get("problem"))
         layout = TableLayout(db, variables, is_complete=False)
-        seed_columns = (
-            ["seed"] if problem.get("pass_seed") and "seed" not in variables.names else []
-        )
+        has_seeds = bool(problem.get("pass_seed")) and "seed" not in variables.names
         result_columns = [] if as_json else list(get_result_columns(layout).values())
-        columns = ["id", *layout.variable_columns.values(), *seed_columns, *result_columns]
+        columns = ["id", *layout.variable_columns.values(), *["seed"] * has_seeds, *result_columns]
         if output and _is_workbook(output):
             validate_column_count(len(columns))
         if options["initial"] and db.query_scalar(
@@ -92,18 +89,11 @@ def ask_command(
                 f"No more points. {optimizer.result.message if optimizer.done else pending_hint}",
                 err=True,
             )
-        seeds = (
-            dict(zip(points, session.get_seeds(list(points)), strict=True)) if seed_columns else {}
-        )
-    rows = [
-        (
-            i,
-            *variables.to_cells(x),
-            *([int(seeds[i])] if seeds else []),
-            *[None] * len(result_columns),
-        )
-        for i, x in points.items()
-    ]
+        rows = [[point_id, *variables.to_cells(x)] for point_id, x in points.items()]
+        if has_seeds:
+            for row, seed in zip(rows, session.get_seeds(list(points)), strict=True):
+                row.append(int(seed))
+    rows = [row + [None] * len(result_columns) for row in rows]
     try:
         if not output:
             print_table(columns, rows, as_json)
@@ -132,7 +122,7 @@ def _validate_new_file(path: str, as_json: bool) -> None:
         )
 
 
-def _write_new_file(path: str, columns: list[str], rows: list[tuple[Any, ...]]) -> None:
+def _write_new_file(path: str, columns: list[str], rows: list[list[Any]]) -> None:
     if _is_workbook(path):
         Path(path).write_bytes(create_workbook(columns, rows))
         return
@@ -153,11 +143,7 @@ def _build_optimizer_arguments(
                     f'--{name} applies to a problem file, but "{source}" is a store. Remove it. '
                     "To add experiments to a store, use esker tell --add."
                 )
-        return (
-            source,
-            None,
-            {key: value for key, value in command_options.items() if value is not None},
-        )
+        return source, None, {k: v for k, v in command_options.items() if v is not None}
     _, options, notes = load_job(source, command_options)
     if not (store := options.pop("store")):
         raise InputError("esker ask needs a store for the pending points. Add --store run.db.")

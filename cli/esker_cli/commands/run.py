@@ -14,8 +14,8 @@ from esker_cli.formats.summary import (
     ProblemView,
     describe_result,
     describe_timing,
-    list_constraints,
     print_summary,
+    summarize_result,
 )
 from esker_cli.interrupts import handle_interrupts
 from esker_cli.loading import exit_with_traceback
@@ -152,8 +152,7 @@ def _print_result(result: Result, job: Job, as_json: bool, include_parts: bool) 
         options["space"], options["bounds"], job.notes["outputs"], options["equality_tolerance"]
     )
     if as_json:
-        constraints = list_constraints(result, problem)
-        print_json(result.summary() | ({"named_constraints": constraints} if constraints else {}))
+        print_json(summarize_result(result, problem))
         return
     lines = describe_result(result, problem, include_parts)
     if options["store"]:

@@ -10,8 +10,8 @@ from esker_cli.formats.summary import (
     ProblemView,
     describe_result,
     describe_timing,
-    list_constraints,
     print_summary,
+    summarize_result,
 )
 from esker_cli.options.output import json_option
 from esker_runtime.api.stored_runs import build_stored_result
@@ -34,11 +34,8 @@ NEXT_STEPS = frozendict(
 def status_command(store: str, front: bool, verbose: bool, as_json: bool) -> None:
     """Show the best point or the front so far, and the state of the run."""
     status = read_status(store)
-    result, pending_count, stored = (
-        build_stored_result(status, store),
-        len(status.pending),
-        status.problem,
-    )
+    result, stored = build_stored_result(status, store), status.problem
+    pending_count = len(status.pending)
     if front and not result.objectives:
         raise InputError(f'"{store}" has one objective, so it has no front. Remove --front.')
     problem = ProblemView(
@@ -51,9 +48,8 @@ def status_command(store: str, front: bool, verbose: bool, as_json: bool) -> Non
     state = "running" if status.is_live else inactive_state
     budget = status.budget if status.budget < math.inf else None
     if as_json:
-        fields = {"state": state, "pending": pending_count, "budget": budget} | result.summary()
-        if constraints := list_constraints(result, problem):
-            fields["named_constraints"] = constraints
+        fields = {"state": state, "pending": pending_count, "budget": budget}
+        fields |= summarize_result(result, problem)
         fields["timing"] = {
             name: format_time(value, "milliseconds") if value and name.endswith("_time") else value
             for name, value in status.timing._asdict().items()

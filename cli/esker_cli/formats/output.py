@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 import os
 import re
 import sys
@@ -12,7 +11,8 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 import click
-import numpy as np
+
+from esker_runtime.storage.store.variables import to_json_value
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], as_json: bool) -> None:
@@ -22,9 +22,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], as_json: 
         return
     sys.stdout.write("[")
     for index, row in enumerate(rows):
-        sys.stdout.write(
-            ("," if index else "") + "\n" + _format_json(dict(zip(columns, row, strict=True)))
-        )
+        record = to_json_compatible(dict(zip(columns, row, strict=True)))
+        sys.stdout.write(("," if index else "") + "\n" + json.dumps(record))
     sys.stdout.write("\n]\n")
 
 
@@ -51,11 +50,7 @@ def _escape_spreadsheet_formula(value: Any) -> Any:
 
 
 def print_json(data: Any) -> None:
-    click.echo(_format_json(data))
-
-
-def _format_json(data: Any) -> str:
-    return json.dumps(to_json_compatible(data), allow_nan=False, default=repr)
+    click.echo(json.dumps(to_json_compatible(data)))
 
 
 @contextmanager
@@ -74,11 +69,5 @@ def redirect_stdout_to_stderr() -> Iterator[None]:
 
 
 def to_json_compatible(data: Any) -> Any:
-    """Convert arrays to lists, and NaN and infinity to None."""
-    if isinstance(data, np.ndarray | np.generic):
-        data = data.tolist()
-    if isinstance(data, dict):
-        return {str(key): to_json_compatible(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [to_json_compatible(value) for value in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+    """Convert `data` as a store does, and NaN and infinity to None."""
+    return json.loads(json.dumps(to_json_value(data)), parse_constant=lambda _: None)

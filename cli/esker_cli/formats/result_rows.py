@@ -1,6 +1,7 @@
 """Read the point and the result in a row of a results file, and compare them with stored ones."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -95,43 +96,22 @@ class RowParser:
                     f"{row.location} has no id, and no value for the variable {name}. Give an id "
                     "from esker ask, or a value for each variable."
                 )
-        return self._create_point(
-            row, [self._parse_cell(row, n) for n in self.layout.variable_columns]
-        )
+        names = self.layout.variable_columns
+        return self._create_point(row, {name: self._parse_cell(row, name) for name in names})
 
     def parse_changed_point(self, row: Row, point: Any) -> Any:
         """Return `point` with the row's settings, or None if they are the same."""
-        variables, is_changed = self.layout.variables, False
-        cells = variables.to_cells(point)
-        for index, (name, column) in enumerate(self.layout.variable_columns.items()):
-            if not (text := row.cells.get(column)):
-                continue
-            if name in variables.choices:
-                is_same = cells[index] in match_options(variables.choices[name], text)
-            else:
-                number = self._parse_cell(row, name)
-                is_same = math.isclose(number, cells[index], rel_tol=SPREADSHEET_TOLERANCE)
-            if not is_same:
-                cells[index], is_changed = self._parse_cell(row, name), True
-        return self._create_point(row, cells) if is_changed else None
+        changes = {name: self._parse_cell(row, name) for name, *_ in self._find_changes(row, point)}
+        variables = self.layout.variables
+        cells = zip(self.layout.variable_columns, variables.to_cells(point), strict=True)
+        return self._create_point(row, dict(cells) | changes) if changes else None
 
     def describe_point_difference(self, row: Row, point: Any) -> str | None:
         """Return None if the row has the settings of `point`, apart from rounding."""
-        variables = self.layout.variables
-        columns = zip(self.layout.variable_columns.items(), variables.to_cells(point), strict=True)
-        for (name, column), expected in columns:
-            if not (text := row.cells.get(column)):
-                continue
-            if name in variables.choices:
-                is_match = expected in match_options(variables.choices[name], text)
-            else:
-                number = self.table.parse_number(row, column, name)
-                is_match = math.isclose(
-                    number, expected, rel_tol=SPREADSHEET_TOLERANCE
-                ) or is_rounded_setting(
-                    text, expected, self._compute_range_fraction(name, number, expected)
-                )
-            if not is_match:
+        for name, text, expected in self._find_changes(row, point):
+            if name in self.layout.variables.choices or not is_rounded_setting(
+                text, expected, self._compute_range_fraction(row, name, expected)
+            ):
                 return f'has {name} = {expected}, not "{text}"'
         return None
 
@@ -162,9 +142,25 @@ class RowParser:
                 return f'already has the {name} {expected}, which differs from "{text}"'
         return None
 
-    def _compute_range_fraction(self, name: str, number: float, expected: float) -> float:
-        """Return the distance on the variable's scale, or inf if `number` is another grid value."""
+    def _find_changes(self, row: Row, point: Any) -> Iterator[tuple[str, str, Any]]:
+        """Yield the name, the row's text and the value in `point` of each setting that differs."""
+        variables = self.layout.variables
+        columns = zip(self.layout.variable_columns.items(), variables.to_cells(point), strict=True)
+        for (name, column), expected in columns:
+            if not (text := row.cells.get(column)):
+                continue
+            if name in variables.choices:
+                is_same = expected in match_options(variables.choices[name], text)
+            else:
+                number = self._parse_cell(row, name)
+                is_same = math.isclose(number, expected, rel_tol=SPREADSHEET_TOLERANCE)
+            if not is_same:
+                yield name, text, expected
+
+    def _compute_range_fraction(self, row: Row, name: str, expected: float) -> float:
+        """Return the distance on the variable's scale, or inf if the row has another grid value."""
         variable = self.layout.variables.kinds.get(name) or Float()
+        number = self._parse_cell(row, name)
         assert not isinstance(variable, Choice)
         step = 1 if isinstance(variable, Int) else variable.step
         distance = abs(number - expected)
@@ -195,10 +191,9 @@ class RowParser:
         value = self.table.parse_variable(row, column, name, variable or Float())
         return int(value) if isinstance(variable, Int) and value.is_integer() else value
 
-    def _create_point(self, row: Row, cells: list[Any]) -> Any:
+    def _create_point(self, row: Row, settings: dict[str, Any]) -> Any:
         variables = self.layout.variables
-        named_cells = dict(zip(variables.names, cells, strict=True))
-        point = variables.from_json(named_cells if variables.space else cells)
+        point = variables.from_json(settings if variables.space else list(settings.values()))
         try:
             self.codec.encode(point, "The row", is_evaluated=True)
         except InputError as error:

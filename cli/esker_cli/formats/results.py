@@ -1,8 +1,9 @@
 """Match the rows of a results file to the points that a store has issued."""
 
+import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -87,9 +88,7 @@ def read_results(
         _reject_permuted_rows(parser, issued_rows, points)
 
     changes = Changes(warnings=_describe_skipped_rows(parser))
-    if permissions.accepts_actual_points:
-        changes.warnings += _check_variable_columns(source, parser)
-    changes.warnings += _describe_renamed_columns(source, parser)
+    changes.warnings += _check_variable_columns(source, parser, permissions.accepts_actual_points)
     for point_id, row in issued_rows:
         _add_issued_row(
             changes, parser, row, point_id, points[point_id], recorded.get(point_id), permissions
@@ -118,28 +117,25 @@ def _describe_skipped_rows(parser: RowParser) -> list[str]:
     return [f"Skipped the rows without a value: {location}{suffix}.{outputs}"]
 
 
-def _describe_renamed_columns(source: str, parser: RowParser) -> list[str]:
-    """A header such as "temperature (C)" is not read, so its settings would go unnoticed."""
-    cells = parser.table.rows[0].cells if parser.table.rows else {}
-    return [
-        f'The column "{heading}" of {source} is not read. Name it "{column}" to have its settings '
-        "compared with those that were asked."
-        for column in parser.layout.variable_columns.values()
-        if column not in cells
-        for heading in parser.table.header
-        if re.match(rf"{re.escape(column)}(?![^\W_])", heading.strip(), re.IGNORECASE)
-        and heading not in cells
-    ]
-
-
-def _check_variable_columns(source: str, parser: RowParser) -> list[str]:
-    """Return a warning if --actual finds only some of the variables, and raise if it finds none."""
-    columns = parser.layout.variable_columns.values()
-    missing = [f'"{column}"' for column in columns if column not in parser.table.rows[0].cells]
-    message = f"{source} has no column {', '.join(missing[:10])}"
-    if len(missing) == len(columns):
-        raise InputError(f"{message} with the settings for --actual. Add one, or remove --actual.")
-    return [f"{message}, so --actual keeps the settings that were asked there."] if missing else []
+def _check_variable_columns(source: str, parser: RowParser, is_actual: bool) -> Iterator[str]:
+    """Yield warnings about variables without a column. Raise if --actual finds no column."""
+    columns, cells = parser.layout.variable_columns.values(), parser.table.rows[0].cells
+    missing = [column for column in columns if column not in cells]
+    if missing and is_actual:
+        message = f"{source} has no column {', '.join(f'"{column}"' for column in missing[:10])}"
+        if len(missing) == len(columns):
+            raise InputError(
+                f"{message} with the settings for --actual. Add one, or remove --actual."
+            )
+        yield f"{message}, so --actual keeps the settings that were asked there."
+    # A header such as "temperature (C)" is not read, so its settings would go unnoticed.
+    for column, heading in itertools.product(missing, parser.table.header):
+        pattern = rf"{re.escape(column)}(?![^\W_])"
+        if heading not in cells and re.match(pattern, heading.strip(), re.IGNORECASE):
+            yield (
+                f'The column "{heading}" of {source} is not read. Name it "{column}" to have its '
+                "settings compared with those that were asked."
+            )
 
 
 def _add_issued_row(

@@ -65,7 +65,13 @@ def describe_timing(timing: Timing) -> dict[str, str]:
     return lines
 
 
-def list_constraints(result: Result, problem: ProblemView) -> list[dict[str, Any]]:
+def summarize_result(result: Result, problem: ProblemView) -> dict[str, Any]:
+    """Return the fields for --json."""
+    constraints = _list_constraints(result, problem)
+    return result.summary() | ({"named_constraints": constraints} if constraints else {})
+
+
+def _list_constraints(result: Result, problem: ProblemView) -> list[dict[str, Any]]:
     """Return the value, limit, margin and status of each named constraint at the best point."""
     rows, outputs = [], result.info if isinstance(result.info, dict) else {}
     for name, limit in problem.limits.items():
@@ -100,7 +106,7 @@ def _describe_best_point(result: Result, problem: ProblemView) -> dict[str, str]
     if result.x_standard_errors is not None:
         lines |= _describe_parameters(result, problem)
     if result.violation is not None:
-        rows = list_constraints(result, problem)
+        rows = _list_constraints(result, problem)
         state = f"total violation {result.violation:g}" if result.violation else "all satisfied"
         named_count = sum(len(row.keys() & {"min", "max", "equals"}) for row in rows)
         if len(result.constraints) > named_count:

@@ -13,15 +13,19 @@ from esker_cli.formats.files import read_bytes
 from esker_cli.formats.sheets import Sheet, convert_records, parse_sheets
 from esker_cli.formats.tables import Row, Schema, Table, UnknownOptionError, find_table
 from esker_runtime.problem.definition import create_variable_names
-from esker_runtime.problem.initial import InitialData, describe_missing_values
+from esker_runtime.problem.initial import (
+    CONSTRAINT_COLUMN,
+    InitialData,
+    describe_missing_values,
+    read_constraint_cells,
+)
+from esker_runtime.problem.table import get_row
 lazy from esker_runtime.execution.programs.outputs import Limits, apply_limits
 lazy from esker_runtime.storage.store.entries import open_store
 lazy from esker_runtime.storage.store.table import TableLayout, iterate_rows
 
 SQLITE_SIGNATURE = b"SQLite format 3\0"
 EXPORT_COLUMNS = {"id", "info", "error", "time"}
-INEQUALITY_COLUMN = re.compile(r"constraints?_?\d*")
-EQUALITY_COLUMN = re.compile(r"equalit(y|ies)_?\d*")
 
 
 def read_initial_sheets(source: str) -> list[Sheet]:
@@ -63,22 +67,18 @@ def parse_initial(
     aliases = {f"x.{name}": name for name in variables}
     value_columns = list(objective_names or ["value"])
     required = [*aliases, *value_columns]
-    header = find_table(source, sheets, Schema(required, (), (), aliases)).header
+    header = find_table(source, sheets, Schema(required, aliases=aliases)).header
     is_export = EXPORT_COLUMNS.issubset(header)
-    # An export repeats its column "constraints" in numbered columns.
-    candidates = [
-        c
-        for c in header
-        if c not in (*limits, *value_columns) and (c == "constraints" or not is_export)
-    ]
-    inequality_columns, equality_columns = (
-        [column for column in candidates if pattern.fullmatch(normalize_column_name(column))]
-        for pattern in (INEQUALITY_COLUMN, EQUALITY_COLUMN)
-    )
-    constraint_columns = [*limits, *inequality_columns, *equality_columns, "violation"]
+    # The numbered columns of an export repeat its column "constraints", or are outputs.
+    unnamed_columns = {"violation": "violation"} | {
+        column: key
+        for column in (["constraints"] if is_export else header)
+        if CONSTRAINT_COLUMN.fullmatch(key := normalize_column_name(column))
+        and column not in (*limits, *value_columns)
+    }
     real_valued = [f"x.{name}" for name, kind in variables.items() if isinstance(kind, Float)]
-    real_valued += [*value_columns, *constraint_columns]
-    optional = [*constraint_columns, *(["info"] if is_export else [])]
+    real_valued += [*value_columns, *limits, *unnamed_columns]
+    optional = [*limits, *unnamed_columns, *(["info"] if is_export else [])]
     table = find_table(source, sheets, Schema(required, optional, real_valued, aliases))
 
     skipped_rows: dict[int, str] = {}
@@ -102,7 +102,10 @@ def parse_initial(
         missing_outputs |= limits.keys() - outputs.keys()
         value = values if objective_names else values[0]
         evaluation = apply_limits(value, outputs, {name: limits[name] for name in outputs})
-        _append_unnamed_constraints(evaluation, table, row, inequality_columns, equality_columns)
+        cells = {
+            k: table.parse_numbers(row, c) for c, k in unnamed_columns.items() if c in row.cells
+        }
+        _append_unnamed_constraints(evaluation, cells)
         data.points.append(point if space else list(point.values()))
         data.evaluations.append(evaluation)
         data.row_numbers.append(row.number)
@@ -128,22 +131,11 @@ def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> d
     }
 
 
-def _append_unnamed_constraints(
-    evaluation: Evaluation,
-    table: Table,
-    row: Row,
-    inequality_columns: list[str],
-    equality_columns: list[str],
-) -> None:
-    inequalities, equalities = (
-        [v for name in columns if name in row.cells for v in table.parse_numbers(row, name)]
-        for columns in (inequality_columns, equality_columns)
-    )
-    if "violation" in row.cells and not equalities:
-        # An export lists named outputs, inequalities and equalities in one column. The named
-        # outputs are checked against the current limits, and `violation` stands for the rest.
-        named_count = len(evaluation.constraints) + len(evaluation.equalities)
-        is_all_named = 0 < len(inequalities) <= named_count
-        inequalities = [] if is_all_named else table.parse_numbers(row, "violation")
-    evaluation.constraints = [*evaluation.constraints, *inequalities]
-    evaluation.equalities = [*evaluation.equalities, *equalities]
+def _append_unnamed_constraints(evaluation: Evaluation, cells: dict[str, list[float]]) -> None:
+    # An export lists named outputs, inequalities and equalities in one column. The named outputs
+    # are checked against the current limits, and "violation" stands for the rest.
+    if "violation" in cells and 0 < len(cells.get("constraints", ())) <= len(get_row(evaluation)):
+        return
+    inequalities, equalities = read_constraint_cells(cells)
+    evaluation.constraints += inequalities
+    evaluation.equalities += equalities

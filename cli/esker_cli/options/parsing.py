@@ -1,10 +1,10 @@
 """Parse the values of command-line options."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from esker import Float, InputError, Int
+from esker import InputError
 from esker_cli.formats.literals import parse_literal
 
 MAX_ID_RANGE_LENGTH = 1_000_000
@@ -59,16 +59,6 @@ def parse_objectives(text: str) -> int | dict[str, Any]:
         reference = match[3] and _parse_number("--objectives", text, match[3], "gain=max:20")
         objectives[match[1]] = {"direction": match[2].lower(), "reference": reference}
     return objectives
-
-
-def create_numeric_variable(
-    bounds: Sequence[Any], is_log: bool, is_integer: bool, step: Any
-) -> Float | Int:
-    if step is None:
-        return (Int if is_integer else Float)(bounds[0], bounds[1], is_log)
-    if is_integer:
-        raise InputError(f"step={step} cannot be combined with integer. Keep only step.")
-    return Float(bounds[0], bounds[1], is_log, step=step)
 
 
 def parse_assignments(assignments: tuple[str, ...]) -> dict[str, Any]:

@@ -39,14 +39,11 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
     reference, program = file_options.pop("objective", None), file_options.pop("program", None)
     notes: dict[str, Any] = {"outputs": read_limits(file_options.pop("limits", ()))}
     get_source = click.get_current_context().get_parameter_source
-    command_line_keys = {key for key in options if get_source(key) == ParameterSource.COMMANDLINE}
-    if "space" in command_line_keys:
-        command_line_keys |= {"x0", "sigma0"}
-    options = (
-        _get_default_options()
-        | options
-        | {k: v for k, v in file_options.items() if k not in command_line_keys}
-    )
+    given = {k: v for k, v in options.items() if get_source(k) == ParameterSource.COMMANDLINE}
+    if "space" in given:  # these describe the file's variables
+        file_options = {k: v for k, v in file_options.items() if k not in ("x0", "sigma0")}
+    # `esker ask` declares only a few of the options.
+    options = {**DEFAULTS, "dim": None, "assignments": ()} | options | file_options | given
     objective: Any = None
     if reference:  # first, because it may register parts
         objective = load_function(reference)
@@ -61,9 +58,8 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
         )
     if isinstance(options["objectives"], str):
         options["objectives"] = parse_objectives(options["objectives"])
-    objective_names = (
-        objectives.names if (objectives := read_objectives(options["objectives"])) else ()
-    )
+    objectives = read_objectives(options["objectives"])
+    objective_names = objectives.names if objectives else ()
     is_test_function = bool(reference) and ":" not in reference
     resolve_variables(options, notes["outputs"], objective_names, is_test_function)
     if duplicates := {"id", *(options["space"] or ())} & set(objective_names):
@@ -73,7 +69,7 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
         )
     if options["pass_seed"]:
         notes["pass_seed"] = True
-    for key in ("x0", "sigma0") if "space" not in command_line_keys else ():
+    for key in ("x0", "sigma0"):
         if isinstance(options[key], dict) and isinstance(file_options.get(key), dict):
             options[key] = file_options[key] | options[key]
     if program:
@@ -100,8 +96,3 @@ def _build_program(settings: dict[str, Any], limits: Any, options: dict[str, Any
         options["space"] or create_variable_names(dimension), options["pass_seed"]
     )
     return program
-
-
-def _get_default_options() -> dict[str, Any]:
-    """Return a default for each option, because `esker ask` declares only a few of them."""
-    return {**DEFAULTS, "dim": None, "assignments": ()}

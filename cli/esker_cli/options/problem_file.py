@@ -11,9 +11,8 @@ from esker.composition.registry import registry
 from esker.errors import suggest_name
 from esker_cli.formats.files import read_toml
 from esker_cli.options.defaults import PARAMETERS
-from esker_cli.options.parsing import create_numeric_variable
 from esker_runtime.problem.objectives import SIGNS
-from esker_runtime.problem.space import Variable
+from esker_runtime.problem.space import Variable, create_numeric_variable
 
 NUMBER, STRING, STRING_OR_LIST = (int, float), (str,), (str, list)
 PROGRAM_KEYS = {
@@ -87,32 +86,23 @@ def _parse_options(data: dict[str, Any], directory: Path) -> dict[str, Any]:
             f"{next(iter(program))} applies only to a program. Set command, and remove objective."
         )
     for name, pattern in program.get("outputs", {}).items():
-        if isinstance(pattern, dict):
-            program["outputs"][name] = {key.lower(): value for key, value in pattern.items()}
-        elif "(" not in str(pattern):
-            _reject_misplaced_option(name, "outputs")
+        if "(" not in str(pattern) or isinstance(pattern, dict):
+            program["outputs"][name] = _normalize_entry(name, pattern, "outputs")
     if isinstance(objectives := options.get("objectives"), dict):
         options["objectives"] = {k: _normalize_objective(k, v) for k, v in objectives.items()}
     options["program"] = program and program | {"here": directory}
-    for key in ("constraints", "equalities", "plugins"):
-        if isinstance(options.get(key), str):
-            options[key] = [options[key]]
-    constraints = options.get("constraints", [])
-    if isinstance(constraints, dict):
-        options["limits"] = {
-            k: _normalize_limit_keys(k, v) for k, v in options.pop("constraints").items()
-        }
-    else:
-        options["limits"] = [name for name in constraints if ":" not in str(name)]
-        options["constraints"] = [name for name in constraints if ":" in str(name)]
+    if isinstance(options.get("constraints"), dict):
+        entries = options.pop("constraints").items()
+        options["limits"] = {k: _normalize_entry(k, v, "constraints") for k, v in entries}
     for key in options.keys() & {"constraints", "equalities", "plugins"}:
-        options[key] = [_resolve_reference(directory, str(reference)) for reference in options[key]]
-    for key in options.keys() & {"objective", "strategy"}:
-        options[key] = (
-            _resolve_reference(directory, options[key])
-            if isinstance(options[key], str)
-            else options[key]
-        )
+        references = [options[key]] if isinstance(options[key], str) else options[key]
+        if key == "constraints":  # a name without a function is an output
+            options["limits"] = [name for name in references if ":" not in str(name)]
+            references = [name for name in references if ":" in str(name)]
+        options[key] = [_resolve_reference(directory, str(each)) for each in references]
+    for key in ("objective", "strategy"):
+        if isinstance(options.get(key), str):
+            options[key] = _resolve_reference(directory, options[key])
     for key in options.keys() & {"store", "initial"}:
         options[key] = str(directory / Path(options[key]).expanduser())
     if "variables" in options:
@@ -156,7 +146,7 @@ def _parse_variable(fields: dict[str, Any]) -> Variable:
     flags = [fields.get(flag, False) for flag in ("log", "integer")]
     if not (isinstance(bounds, list) and len(bounds) == 2 and all(type(f) is bool for f in flags)):
         raise InputError("Write bounds = [low, high], and true or false for log and integer.")
-    return create_numeric_variable(bounds, flags[0], flags[1], fields.get("step"))
+    return create_numeric_variable(bounds[0], bounds[1], flags[0], flags[1], fields.get("step"))
 
 
 def _normalize_objective(name: str, entry: Any) -> dict[str, Any]:
@@ -170,11 +160,11 @@ def _normalize_objective(name: str, entry: Any) -> dict[str, Any]:
     }
 
 
-def _normalize_limit_keys(name: str, sides: Any) -> Any:
-    if isinstance(sides, dict):
-        return {key.lower(): limit for key, limit in sides.items()}
-    _reject_misplaced_option(name, "constraints")
-    return sides
+def _normalize_entry(name: str, entry: Any, table_name: str) -> Any:
+    if isinstance(entry, dict):
+        return {key.lower(): value for key, value in entry.items()}
+    _reject_misplaced_option(name, table_name)
+    return entry
 
 
 def _normalize_keys(

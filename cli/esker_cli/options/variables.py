@@ -6,9 +6,9 @@ from typing import Any
 from esker import Choice, InputError, Space
 from esker_cli.formats.literals import parse_literal
 from esker_cli.loading import load_object
-from esker_cli.options.parsing import create_numeric_variable, parse_bounds, parse_numbers
+from esker_cli.options.parsing import parse_bounds, parse_numbers
 from esker_runtime.problem.definition import MAX_VARIABLE_COUNT
-from esker_runtime.problem.space import Variable
+from esker_runtime.problem.space import Variable, create_numeric_variable
 lazy from esker_cli.formats.cells import match_options
 lazy from esker_cli.options.initial import (
     count_numbered_variables,
@@ -139,4 +139,4 @@ def _parse_variable(argument: str, definition: str) -> Variable:
             f'name=int:1:8, name=relu,tanh or file.py:space, got "{argument}".'
         )
     step_size = parse_literal(step.strip()) if has_step else None
-    return create_numeric_variable(bounds, "log" in flags, "int" in flags, step_size)
+    return create_numeric_variable(bounds[0], bounds[1], "log" in flags, "int" in flags, step_size)

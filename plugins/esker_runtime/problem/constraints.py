@@ -67,11 +67,8 @@ class Constraints:
         if isinstance(values, Evaluation):  # a constraint function raised
             return Evaluation(np.nan, [], None, [], values.error)
         evaluation, (inequalities, equalities) = as_evaluation(result), values
-        inequalities, equalities = (
-            [*inequalities, *evaluation.constraints],
-            [*equalities, *evaluation.equalities],
-        )
-        evaluation.constraints, evaluation.equalities = inequalities, equalities
+        evaluation.constraints = [*inequalities, *evaluation.constraints]
+        evaluation.equalities = [*equalities, *evaluation.equalities]
         return evaluation
 
     def complete_evaluation(self, x: Any, result: Evaluation) -> Evaluation:

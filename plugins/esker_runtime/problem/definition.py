@@ -82,9 +82,7 @@ def define_variables(
         step_sizes = choose_sigma0(start, lower, upper, is_x0_given=x0 is not None)
         step_sizes = step_sizes if covariance0 is None else np.ones(len(start))
     else:
-        step_sizes = broadcast_to_variables(
-            "sigma0", to_float_array("sigma0", sigma0), shape
-        ).ravel()
+        step_sizes = read_sigma0(sigma0, shape).ravel()
     raise_for_first_invalid(
         ~((step_sizes >= 1 / MAX_MAGNITUDE) & (step_sizes <= MAX_MAGNITUDE)) & (lower < upper),
         lambda j: (
@@ -161,6 +159,10 @@ def broadcast_to_variables(parameter: str, values: Vector, shape: tuple[int, ...
             f"{parameter} has shape {values.shape}, but the variables have shape {shape}. "
             "Pass one entry for all variables, or one per variable."
         ) from None
+
+
+def read_sigma0(sigma0: Any, shape: tuple[int, ...], parameter: str = "sigma0") -> Vector:
+    return broadcast_to_variables(parameter, to_float_array(parameter, sigma0), shape)
 
 
 def read_bounds(bounds: Any, shape: tuple[int, ...] | None) -> tuple[Vector, Vector]:

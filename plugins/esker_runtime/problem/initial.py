@@ -20,8 +20,7 @@ from esker_runtime.problem.objectives import Objectives
 
 # A table prefixes a variable that has one of these names with "x.".
 RESERVED_COLUMNS = ("", "id", "value", "violation", "constraints", "info", "error", "time")
-INEQUALITY_COLUMN = re.compile(r"constraints?_?\d*")
-EQUALITY_COLUMN = re.compile(r"equalit(y|ies)_?\d*")
+CONSTRAINT_COLUMN = re.compile(r"(constraints?|(?P<equality>equality|equalities))_?\d*")
 
 
 class InitialData(NamedTuple):
@@ -40,7 +39,7 @@ def format_ranges(numbers: Iterable[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def describe_missing_values(names: Sequence[str], values: Sequence[float]) -> str | None:
+def describe_missing_values(names: Sequence[str], values: Iterable[float]) -> str | None:
     missing = [f'"{name}"' for name, v in zip(names, values, strict=True) if not math.isfinite(v)]
     return f"no finite number for {', '.join(missing)}" if missing else None
 
@@ -125,24 +124,28 @@ def _read_point(
 
 
 def _read_row(row: Mapping[Any, Any], objectives: Objectives | None) -> Evaluation:
-    """Prefer "violation": in `result.evaluations`, "constraints" also includes equalities."""
     value = (
         [_get_cell(row, name) for name in objectives.names]
         if objectives and "value" not in row
         else _get_cell(row, "value")
     )
-    if "violation" in row:
-        return read_evaluation(Evaluation(value, [row["violation"]]), objectives)
-    inequalities, equalities = (
-        [
-            v
-            for column in row
-            if pattern.fullmatch(str(column))
-            for v in read_constraint_values(row[column])
-        ]
-        for pattern in (INEQUALITY_COLUMN, EQUALITY_COLUMN)
-    )
+    inequalities, equalities = read_constraint_cells(row)
     return read_evaluation(Evaluation(value, inequalities, equalities=equalities), objectives)
+
+
+def read_constraint_cells(row: Mapping[Any, Any]) -> tuple[list[float], list[float]]:
+    """Return the inequality values and the equality values.
+
+    Prefer "violation": in the table of a store, "constraints" also includes equalities.
+    """
+    if "violation" in row:
+        return read_constraint_values(row["violation"]), []
+    inequalities, equalities = list[float](), list[float]()
+    for column in row:
+        if match := CONSTRAINT_COLUMN.fullmatch(str(column)):
+            values = equalities if match["equality"] else inequalities
+            values += read_constraint_values(row[column])
+    return inequalities, equalities
 
 
 def _get_cell(row: Mapping[Any, Any], column: str) -> Any:

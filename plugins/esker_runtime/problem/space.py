@@ -21,9 +21,11 @@ class StepGrid(NamedTuple):
     step: float
     denominator: float
     indices: Int
+    limits: tuple[float, float]  # of the values, which rounding error must not exceed
 
     def compute_value(self, index: float) -> float:
-        return (self.origin + index * self.step) / self.denominator
+        low, high = self.limits
+        return min(max((self.origin + index * self.step) / self.denominator, low), high)
 
     def compute_position(self, value: float) -> float:
         """Return the index of `value`, with a fraction if it is not on the grid."""
@@ -77,9 +79,8 @@ class Float:
         )
         indices = Int(0 if low > -math.inf else None, None if last is None else math.floor(last))
         denominator = math.lcm(origin.denominator, step.denominator)
-        return StepGrid(
-            float(origin * denominator), float(step * denominator), float(denominator), indices
-        )
+        origin, step = origin * denominator, step * denominator
+        return StepGrid(float(origin), float(step), float(denominator), indices, self.limits)
 
     def __repr__(self) -> str:
         step = "" if self.step is None else f", step={self.step!r}"
@@ -187,6 +188,14 @@ class Space(Mapping[str, Variable]):
 
     def __repr__(self) -> str:
         return f"Space({', '.join(f'{name}={variable!r}' for name, variable in self.items())})"
+
+
+def create_numeric_variable(
+    low: Any, high: Any, log: bool, integer: bool, step: Any
+) -> Float | Int:
+    if integer and step is not None:
+        raise InputError(f"step={step} cannot be combined with integer. Keep only step.")
+    return Int(low, high, log) if integer else Float(low, high, log, step=step)
 
 
 def _to_decimal(number: float) -> Fraction:

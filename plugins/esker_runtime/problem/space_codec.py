@@ -16,11 +16,10 @@ from esker_runtime.problem.defaults import choose_sigma0, choose_x0
 from esker_runtime.problem.definition import (
     MAX_MAGNITUDE,
     NumericVariables,
-    broadcast_to_variables,
     define_variables,
+    read_sigma0,
 )
 from esker_runtime.problem.space import Choice, Float, Int, Space
-from esker_runtime.problem.validation import to_float_array
 
 
 class SpaceCodec:
@@ -29,7 +28,6 @@ class SpaceCodec:
     def __init__(self, space: Any) -> None:
         """Complete the initialization with `set_start`, or with `set_variables` and `labels`."""
         self.space = space = space if isinstance(space, Space) else Space(space)
-        self.names = list(space)
         self.numeric_names = [name for name in space if not isinstance(space[name], Choice)]
         self.categorical_names = [name for name in space if len(self._get_options(name)) > 1]
         # The search sees a stepped Float as the integer index of its value.
@@ -53,32 +51,24 @@ class SpaceCodec:
         names = self.numeric_names
         if not names:  # `define_variables` requires a variable, so add a fixed one
             names, start, bounds = [""], [0.0], [(0.0, 0.0)]
-        if self.grids:
-            sigma0 = self._convert_sigma0(sigma0, covariance0)
+        # The unit of a stepped Float's sigma0 is the user's, and that of the search is one step.
+        steps = self._get_steps() if self.numeric_names else np.ones(1)
         if sigma0 is None or isinstance(sigma0, Mapping):
             numeric = define_variables(start, 1.0, bounds, covariance0, names)
-            defaults = numeric.sigma0
+            step_sizes = 1 / steps
             if covariance0 is None and self.numeric_names:
                 is_given = np.array([name in encoded_x0 for name in names])
                 is_log = np.array([bool(self._get_numeric_variable(name).log) for name in names])
-                defaults = choose_sigma0(numeric.x0, numeric.lower, numeric.upper, is_given, is_log)
-            sigma0 = list(
-                map(self._validate_names("sigma0", sigma0 or {}).get, names, defaults, strict=True)
-            )
-        self.set_variables(define_variables(start, sigma0, bounds, covariance0, names))
-
-    def _convert_sigma0(self, sigma0: Any, covariance0: Any) -> Any:
-        """Return the step sizes by name, in steps for a stepped Float."""
-        steps = dict(zip(self.numeric_names, self._get_steps().tolist(), strict=True))
-        if sigma0 is None and covariance0 is None:
-            return None
-        if not isinstance(sigma0, Mapping):
-            values = to_float_array("sigma0", 1.0 if sigma0 is None else sigma0)
-            values = broadcast_to_variables("sigma0", values, (len(steps),))
-            sigma0 = dict(zip(steps, values, strict=True))
-        defaults = {} if covariance0 is None else dict.fromkeys(steps, 1.0)
-        items = (defaults | dict(sigma0)).items()
-        return {n: to_float_array("sigma0", v) / steps.get(n, 1) for n, v in items}
+                step_sizes = choose_sigma0(
+                    numeric.x0, numeric.lower, numeric.upper, is_given, is_log
+                )
+            given = self._validate_names("sigma0", sigma0 or {})
+            for j, name in enumerate(names):
+                if name in given:
+                    step_sizes[j] = read_sigma0(given[name], ()) / steps[j]
+        else:
+            step_sizes = read_sigma0(sigma0, steps.shape) / steps
+        self.set_variables(define_variables(start, step_sizes, bounds, covariance0, names))
 
     def set_variables(self, variables: NumericVariables) -> None:
         space, self.variables, self.array_codec = self.space, variables, ArrayCodec(variables)
@@ -90,15 +80,8 @@ class SpaceCodec:
         self.integer_columns = np.flatnonzero(
             [isinstance(variable, Int) for variable in numeric_variables]
         )
-        self.stepped_columns = np.flatnonzero([name in self.grids for name in self.numeric_names])
-        self.grid_table = np.reshape([grid[:3] for grid in self.grids.values()], (-1, 3)).T
-        step_limits: list[Any] = [space[name].limits for name in self.grids]  # type: ignore[union-attr]
-        self.step_limits = np.array(step_limits, float).reshape(-1, 2).T
-        self.has_only_floats = len(self.numeric_names) == len(space) and not len(
-            self.integer_columns
-        )
-        self.template = dict.fromkeys(self.names)
-        self.choice_names = [name for name in space if self._get_options(name)]
+        # It has the order of the names, and the value of each Choice with a single option.
+        self.template = {name: next(iter(self._get_options(name)), None) for name in space}
         limits = np.reshape([variable.limits for variable in numeric_variables], (-1, 2))
         # Integers must fit in int64.
         limits[self.integer_columns] = limits[self.integer_columns].clip(-9e18, 9e18)
@@ -117,14 +100,10 @@ class SpaceCodec:
             if isinstance(variable, Int)
         }
         if integers:
-            columns, numeric_variables = np.array(list(integers)), integers.values()
-            low, high = np.transpose([variable.limits for variable in numeric_variables])
-            lower, upper = domain.lower.copy(), domain.upper.copy()
-            lower[columns], upper[columns] = -np.inf, np.inf
-            grid = IntegerGrid(
-                columns, low, high, np.array([bool(variable.log) for variable in numeric_variables])
-            )
-            domain = domain._replace(lower=lower, upper=upper, grid=grid)
+            columns, is_log = np.array(list(integers)), [bool(v.log) for v in integers.values()]
+            low, high = np.transpose([variable.limits for variable in integers.values()])
+            domain.lower[columns], domain.upper[columns] = -np.inf, np.inf
+            domain = domain._replace(grid=IntegerGrid(columns, low, high, np.array(is_log)))
         choices = tuple(len(self._get_options(name)) for name in self.categorical_names)
         return domain._replace(choices=choices)
 
@@ -138,46 +117,26 @@ class SpaceCodec:
         if len(self.log_columns):
             numbers = numbers.copy()
             logs = numbers[:, self.log_columns].ravel()
-            powers = map(
-                self.exact_values.get,
-                logs.tolist(),
-                np.exp(np.minimum(logs, 709)).tolist(),
-                strict=False,
-            )
-            numbers[:, self.log_columns] = np.fromiter(powers, float).reshape(
-                -1, len(self.log_columns)
-            )
-        positions, numbers = numbers, self.bounds.clip(numbers)
-        if self.has_only_floats:
-            return self._create_dicts(numbers)
-        table = np.empty((len(points), len(self.names)), object)
-        table[:, self.numeric_columns] = numbers
+            powers = np.exp(np.minimum(logs, 709)).tolist()
+            exact = list(map(self.exact_values.get, logs.tolist(), powers, strict=True))
+            numbers[:, self.log_columns] = np.reshape(exact, (-1, len(self.log_columns)))
+        table = self.bounds.clip(numbers)
         if len(self.integer_columns):
-            table[:, self.numeric_columns[self.integer_columns]] = np.rint(
-                numbers[:, self.integer_columns]
-            ).astype(np.int64)
-        if self.grids:
-            origins, steps, denominators = self.grid_table
-            values = (origins + np.rint(numbers[:, self.stepped_columns]) * steps) / denominators
-            positions = positions[:, self.stepped_columns]
-            for index, column in np.argwhere(positions % 1):
-                key = list(self.grids)[column], positions[index, column]
-                values[index, column] = self.exact_values.get(key, values[index, column])
-            table[:, self.numeric_columns[self.stepped_columns]] = values.clip(*self.step_limits)
-        rows = self._create_dicts(table)
-        labels = iter(points[:, numeric_count:].T.astype(int).tolist())
-        for name in self.choice_names:
-            options = self._get_options(name)
-            option_indices = next(labels) if len(options) > 1 else [0] * len(rows)
-            for row, label in zip(rows, option_indices, strict=True):
-                row[name] = options[label]
-        return rows
-
-    def _create_dicts(self, table: Any) -> list[dict[str, Any]]:
-        """A copy of the template has its final size, which halves the time for many variables."""
-        rows, names = [self.template.copy() for _ in range(len(table))], self.names
+            integers = np.rint(table[:, self.integer_columns]).astype(np.int64)
+            table = table.astype(object)
+            table[:, self.integer_columns] = integers
+        # A copy of the template has its final size, which halves the time for many variables.
+        rows = [self.template.copy() for _ in range(len(points))]
         for row, values in zip(rows, table.tolist(), strict=True):
-            row.update(zip(names, values, strict=True))
+            row.update(zip(self.numeric_names, values, strict=True))
+        for name, grid in self.grids.items():
+            positions = numbers[:, self.numeric_names.index(name)].tolist()
+            for row, position in zip(rows, positions, strict=True):
+                row[name] = self.exact_values.get((name, position), grid.compute_value(row[name]))
+        for column, name in enumerate(self.categorical_names, numeric_count):
+            options = self._get_options(name)
+            for row, label in zip(rows, points[:, column].tolist(), strict=True):
+                row[name] = options[int(label)]
         return rows
 
     def encode(self, point: Any, parameter: str, is_evaluated: bool = False) -> Vector:
@@ -197,7 +156,7 @@ class SpaceCodec:
             self._validate_complete_point("A told point", point)
             for point in ([points] if is_single else points)
         ]
-        return [tuple(self._compute_key(name, row[name]) for name in self.names) for row in rows]
+        return [tuple(self._compute_key(name, row[name]) for name in self.space) for row in rows]
 
     def get_searched_variables(self) -> dict[str, bool]:
         names = [self.numeric_names[j] for j in self.array_codec.free_indices]
@@ -300,8 +259,8 @@ class SpaceCodec:
 
     def _validate_complete_point(self, parameter: str, point: Any) -> Mapping[str, Any]:
         point = self._validate_names(parameter, point)
-        if len(point) < len(self.names):
-            missing = next(name for name in self.names if name not in point)
+        if len(point) < len(self.space):
+            missing = next(name for name in self.space if name not in point)
             raise InputError(
                 f'{parameter} has no "{missing}". Include every variable of the space.'
             )

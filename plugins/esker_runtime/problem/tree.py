@@ -12,9 +12,9 @@ from esker.errors import InputError
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.definition import (
     NumericVariables,
-    broadcast_to_variables,
     define_variables,
     read_bounds,
+    read_sigma0,
 )
 from esker_runtime.problem.validation import to_float_array
 
@@ -138,8 +138,7 @@ def create_tree_codec(x0: Any, sigma0: Any, bounds: Any, covariance0: Any) -> Tr
     for (entry, path), indices in zip(entries, tree.slices, strict=True):
         if entry is not None:
             name = _format_path("sigma0", path)
-            values = to_float_array(name, entry)
-            step_sizes[indices] = broadcast_to_variables(name, values, tree.shapes[path]).ravel()
+            step_sizes[indices] = read_sigma0(entry, tree.shapes[path], name).ravel()
     return TreeCodec(define_variables(start, step_sizes, limits, covariance0), tree)
 
 

@@ -92,17 +92,12 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
     first_points = [ranked[0]]
     if x0 is None:  # the default sigma0 must not depend on the order of the rows
         codec = create_codec(codec.decode(ranked[:1])[0])
-    elif (codec.create_initial_distribution().point != first_points[0]).any():
+    default = codec.create_initial_distribution()
+    if x0 is not None and (default.point != ranked[0]).any():
         log.info("The search starts at the best row of initial. x0 is evaluated after that row.")
-        first_points.append(codec.create_initial_distribution().point)
-    return Start(
-        codec,
-        fit_initial_distribution(
-            codec.create_domain(), codec.create_initial_distribution(), ranked, with_correlation
-        ),
-        first_points,
-        known_rows,
-    )
+        first_points.append(default.point)
+    fitted = fit_initial_distribution(codec.create_domain(), default, ranked, with_correlation)
+    return Start(codec, fitted, first_points, known_rows)
 
 
 def _read_tree_data(initial: Any, codec: TreeCodec, objectives: Objectives | None) -> InitialData:
@@ -155,16 +150,12 @@ def _log_skipped_rows(
     problem: Problem,
 ) -> None:
     """Name them in one warning, by reason. The keys of both dicts are indices of `data.points`."""
-    reasons = dict(data.skipped_rows)
+    reasons = dict(data.skipped_rows) | {data.row_numbers[i]: "an invalid point" for i in errors}
     names = problem.objectives.names if problem.objectives else ["value"]
     for index, evaluation in evaluations.items():
         if has_failed(evaluation):
-            reason = describe_missing_values(
-                names, np.broadcast_to(evaluation.value, len(names)).tolist()
-            )
+            reason = describe_missing_values(names, np.broadcast_to(evaluation.value, len(names)))
             reasons[data.row_numbers[index]] = reason or "no number for a constraint"
-    for index in errors:
-        reasons[data.row_numbers[index]] = "an invalid point"
     numbers_by_reason: dict[str, list[int]] = {}
     for number, reason in sorted(reasons.items()):
         numbers_by_reason.setdefault(reason, []).append(number)
@@ -217,7 +208,7 @@ def _round_to_grid(value: float, variable: Float) -> float:
     """Earlier experiments need not have used the steps. A value out of range is unchanged."""
     (low, high), grid = variable.limits, variable.create_grid()
     index = min(round(grid.compute_position(value)), grid.indices.limits[1])
-    return min(max(grid.compute_value(index), low), high) if low <= value <= high else value
+    return grid.compute_value(index) if low <= value <= high else value
 
 
 def _clip_within_tolerance(x: Any, lower: Any, upper: Any) -> Any:
@@ -255,9 +246,8 @@ def fit_initial_distribution(
     correlation = None
     if with_correlation and len(elite) > 3 * n and rms_distances.all():
         normalized_steps = steps / rms_distances
-        correlation = (1 - 1e-9) * normalized_steps.T @ normalized_steps / len(
-            elite
-        ) + 1e-9 * np.eye(n)
+        correlation = (1 - 1e-9) * normalized_steps.T @ normalized_steps / len(elite)
+        correlation += 1e-9 * np.eye(n)
     elif len(elite) < 10:  # too few points for per-variable estimates, so shrink to the mean
         rms_distances = np.sqrt((rms_distances**2 + np.mean(rms_distances**2)) / 2)
     rms_distances = np.where(rms_distances > 0, rms_distances, 1)
@@ -266,10 +256,8 @@ def fit_initial_distribution(
         np.minimum(initial.mean - domain.lower, domain.upper - initial.mean) / initial_scales
     )
     if (is_near_bound := bound_distances < 3 * rms_distances).any():
-        rms_distances, correlation = (
-            np.maximum(rms_distances, np.where(is_near_bound, 0.03, 0.003)),
-            None,
-        )
+        rms_distances = np.maximum(rms_distances, np.where(is_near_bound, 0.03, 0.003))
+        correlation = None
     standard_deviations = initial_scales * rms_distances
     sigma = float(standard_deviations.max())
     return initial._replace(

@@ -11,7 +11,7 @@ from esker_runtime.problem.definition import NumericVariables
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.residuals import ResidualSamples
-from esker_runtime.problem.space import Choice, Float, Int, Space, Variable
+from esker_runtime.problem.space import Choice, Int, Space, Variable, create_numeric_variable
 from esker_runtime.problem.space_codec import SpaceCodec
 from esker_runtime.problem.table import OppositeInequalities
 from esker_runtime.problem.tree import ArrayTree, TreeCodec
@@ -89,11 +89,8 @@ def _restore_space(record: dict[str, Any], given: Any) -> Space:
     given, variables = Space(given) if given is not None else {}, dict[str, Variable]()
     for name, stored in record.items():
         if stored["type"] != "choice":
-            arguments = stored["low"], stored["high"], stored["log"]
-            is_integer = stored["type"] == "int"
-            variables[name] = (
-                Int(*arguments) if is_integer else Float(*arguments, step=stored.get("step"))
-            )
+            arguments = stored["low"], stored["high"], stored["log"], stored["type"] == "int"
+            variables[name] = create_numeric_variable(*arguments, stored.get("step"))
         elif (
             isinstance(choice := given.get(name), Choice) and len(choice.options) == stored["size"]
         ):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from esker_runtime.problem.definition import create_variable_names
-from esker_runtime.problem.space import Choice, Float, Int, Space
+from esker_runtime.problem.space import Choice, Int, Space, Variable, create_numeric_variable
 from esker_runtime.problem.tree import ArrayTree
 
 
@@ -118,10 +118,8 @@ def _make_labels(choice: Choice) -> list[Any]:
     ]
 
 
-def _build_variable(description: dict[str, Any]) -> Float | Int | Choice:
-    if "choices" in description:
-        return Choice(description["choices"])
-    low, high = description["limits"]
-    if "step" in description:
-        return Float(low, high, description["log"], step=description["step"])
-    return (Int if description["integer"] else Float)(low, high, description["log"])
+def _build_variable(stored: dict[str, Any]) -> Variable:
+    if "choices" in stored:
+        return Choice(stored["choices"])
+    low, high = stored["limits"]
+    return create_numeric_variable(low, high, stored["log"], stored["integer"], stored.get("step"))
