@@ -13,7 +13,11 @@ from esker_runtime.errors import import_optional_dependency
 
 
 @contextmanager
-def connect_to_scheduler(address: str) -> Iterator[Any]:
+def connect_to_scheduler(address: str | None) -> Iterator[Any]:
+    """Yield a client, or None if there is no `address`."""
+    if not address:
+        yield None
+        return
     distributed = import_optional_dependency("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)

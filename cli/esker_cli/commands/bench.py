@@ -2,7 +2,7 @@
 
 import math
 import os
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -82,21 +82,17 @@ def bench_command(strategies: tuple[str, ...], as_json: bool, **options: Any) ->
       esker bench pycma-ipop auto mine.toml --function bbob --dim 5 --dim 10 --plot runs.png
       esker bench cem --set selector.fraction=0.1,0.3 --set popsize=30,100
     """
-    with ExitStack() as stack:
-        stack.enter_context(handle_interrupts())
-        if as_json:
-            stack.enter_context(redirect_stdout_to_stderr())
+    with handle_interrupts(), redirect_stdout_to_stderr() if as_json else nullcontext():
         problems = build_problems(options)
         named_solvers = _build_solvers(strategies, options, problems[:: options["seeds"]])
         if options["plot"]:
             validate_figure_path(options["plot"])
         logs = _prepare_logs(options["ioh_log"], options["coco_log"], problems)
-        address, worker_count = options["scheduler"], options["workers"]
-        executor = stack.enter_context(connect_to_scheduler(address)) if address else None
-        worker_count = worker_count or (None if address else os.process_cpu_count())
-        runs = run_benchmark(
-            named_solvers, problems, worker_count, logs, executor, options["store"]
-        )
+        with connect_to_scheduler(options["scheduler"]) as executor:
+            worker_count = options["workers"] or (None if executor else os.process_cpu_count())
+            runs = run_benchmark(
+                named_solvers, problems, worker_count, logs, executor, options["store"]
+            )
     groups, crashes = tabulate_runs(runs), [_describe_crash(run) for run in runs if run.trace.error]
     scores = summarize_scores(groups) | {"crashes": crashes}
     (print_json if as_json else _print_scores)(scores)

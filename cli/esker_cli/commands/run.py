@@ -1,7 +1,7 @@
 """`esker run`."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -20,9 +20,8 @@ from esker_cli.formats.summary import (
 from esker_cli.interrupts import handle_interrupts
 from esker_cli.loading import exit_with_traceback
 from esker_cli.logs import log_to_stderr
-from esker_cli.options.defaults import DEFAULTS
 from esker_cli.options.output import json_option
-from esker_cli.options.problem import Job, load_job
+from esker_cli.options.problem import DEFAULTS, Job, load_job
 from esker_cli.options.strategy import add_slot_options, make_name_completer, plugin_option
 lazy from esker_runtime.storage.store.reading import read_status
 lazy from esker_runtime.storage.store.resume import Store
@@ -126,18 +125,19 @@ def run_command(objective: str, as_json: bool, verbose: int, **options: Any) -> 
       esker run rosenbrock --dim 10 --strategy cem --set selector.fraction=0.1
       esker run problem.toml --workers 8 --store run.db
     """
-    with ExitStack() as stack:
-        stack.enter_context(handle_interrupts())
-        if as_json:
-            stack.enter_context(redirect_stdout_to_stderr())
+    with handle_interrupts(), redirect_stdout_to_stderr() if as_json else nullcontext():
         job = load_job(objective, options)
         if job.objective is None:
             raise InputError(
                 f"{objective} has nothing to evaluate. Give a command or an objective."
             )
-        store = job.options["store"]
-        stack.enter_context(log_to_stderr(verbose))
-        result = _minimize(job.objective, _build_minimize_arguments(job, stack))
+        arguments, store = dict(job.options), job.options["store"]
+        if store is not None:
+            arguments["store"] = Store(store, job.notes)
+        if arguments["progress"] is None:
+            arguments["progress"] = sys.stderr.isatty()
+        with log_to_stderr(verbose), connect_to_scheduler(arguments.pop("scheduler")) as executor:
+            result = _minimize(job.objective, arguments | {"executor": executor})
     _print_result(result, job, as_json, include_parts=verbose > 0)
     if result.stop == "interrupted":
         resume = f'Run the same command again to resume from "{store}".'
@@ -160,17 +160,6 @@ def _print_result(result: Result, job: Job, as_json: bool, include_parts: bool) 
     print_summary(lines, result.message)
 
 
-def _build_minimize_arguments(job: Job, stack: ExitStack) -> dict[str, Any]:
-    options = dict(job.options)
-    if address := options.pop("scheduler"):
-        options["executor"] = stack.enter_context(connect_to_scheduler(address))
-    if options["store"] is not None:
-        options["store"] = Store(options["store"], job.notes)
-    if options["progress"] is None:
-        options["progress"] = sys.stderr.isatty()
-    return options
-
-
 def _minimize(function: Any, options: dict[str, Any]) -> Result:
     try:
         return minimize(function, **options)
@@ -182,9 +171,8 @@ def _minimize(function: Any, options: dict[str, Any]) -> Result:
         result: Result = interrupt.esker_result
         return result
     except (Exception, SystemExit) as error:
-        if (
-            partial_result := getattr(error, "esker_result", None)
-        ) and partial_result.nfev > partial_result.failures:
+        partial_result = getattr(error, "esker_result", None)
+        if partial_result and partial_result.nfev > partial_result.failures:
             best_x = to_json_compatible(partial_result.x)
             error.add_note(f"The best so far was {partial_result.fun} at x = {best_x}")
         exit_with_traceback(error)

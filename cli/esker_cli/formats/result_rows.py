@@ -160,7 +160,7 @@ class RowParser:
     def _compute_range_fraction(self, row: Row, name: str, expected: float) -> float:
         """Return the distance on the variable's scale, or inf if the row has another grid value."""
         variable = self.layout.variables.kinds.get(name) or Float()
-        number = self._parse_cell(row, name)
+        number: float = self._parse_cell(row, name)
         assert not isinstance(variable, Choice)
         step = 1 if isinstance(variable, Int) else variable.step
         distance = abs(number - expected)

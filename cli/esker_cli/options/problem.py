@@ -5,20 +5,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
 import click
 from click.core import ParameterSource
 
 from esker import InputError
 from esker_cli.loading import load_function, load_object
-from esker_cli.options.defaults import DEFAULTS
 from esker_cli.options.parsing import parse_objectives
 from esker_cli.options.problem_file import read_problem_file
 from esker_cli.options.strategy import compose_from_options, load_plugins
 from esker_cli.options.variables import resolve_variables
+from esker_runtime.api.minimize import MinimizeOptions
 from esker_runtime.problem.definition import create_variable_names
 from esker_runtime.problem.objectives import read_objectives
 lazy from esker_runtime.execution.programs.outputs import read_limits
 lazy from esker_runtime.execution.programs.program import Program
+
+DEFAULTS = frozendict({field.name: field.default for field in attrs.fields(MinimizeOptions)})
 
 
 class Job(NamedTuple):

@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from esker import Choice, InputError, Space
 from esker.composition.composition import normalize_key
 from esker.composition.registry import registry
 from esker.errors import suggest_name
 from esker_cli.formats.files import read_toml
-from esker_cli.options.defaults import PARAMETERS
+from esker_runtime.api.minimize import MinimizeOptions
 from esker_runtime.problem.objectives import SIGNS
 from esker_runtime.problem.space import Variable, create_numeric_variable
 
@@ -34,7 +36,7 @@ TOML_TYPES_BY_ANNOTATION: dict[Any, tuple[type, ...]] = {
 KEY_TYPES: dict[str, tuple[type, ...]] = {
     **{
         name: TOML_TYPES_BY_ANNOTATION[field.type]
-        for name, field in PARAMETERS.items()
+        for name, field in attrs.fields_dict(MinimizeOptions).items()
         if field.type in TOML_TYPES_BY_ANNOTATION
     },
     **PROGRAM_KEYS,

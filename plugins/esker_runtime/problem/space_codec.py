@@ -28,23 +28,31 @@ class SpaceCodec:
     def __init__(self, space: Any) -> None:
         """Complete the initialization with `set_start`, or with `set_variables` and `labels`."""
         self.space = space = space if isinstance(space, Space) else Space(space)
-        self.numeric_names = [name for name in space if not isinstance(space[name], Choice)]
-        self.categorical_names = [name for name in space if len(self._get_options(name)) > 1]
-        # The search sees a stepped Float as the integer index of its value.
         self.grids = {
             name: variable.create_grid()
-            for name, variable in space.variables.items()
+            for name, variable in space.items()
             if isinstance(variable, Float) and variable.step is not None
         }
+        # The search sees a stepped Float as the integer index of its value.
+        self.numeric_variables = {
+            name: self.grids[name].indices if name in self.grids else variable
+            for name, variable in space.items()
+            if not isinstance(variable, Choice)
+        }
+        self.numeric_names = list(self.numeric_variables)
+        options = {name: getattr(variable, "options", [None]) for name, variable in space.items()}
+        self.categories = {name: each for name, each in options.items() if len(each) > 1}
+        # It has the order of the names, and the value of each Choice with a single option.
+        self.template = {name: each[0] for name, each in options.items()}
         # exp(log(x)) need not be x, so the user's exact values are cached by their logarithm.
         # Values between the steps of a Float are cached by its name and their fractional index.
         self.exact_values: dict[float | tuple[str, float], float] = {}
-        self.labels = np.zeros(len(self.categorical_names))
+        self.labels = np.zeros(len(self.categories))
 
     def set_start(self, x0: Any, sigma0: Any, covariance0: Any) -> None:
         values = self._validate_names("x0", {} if x0 is None else x0)
         encoded_x0 = {name: self._encode_value("x0", name, value) for name, value in values.items()}
-        self.labels = np.array([encoded_x0.get(name, 0.0) for name in self.categorical_names])
+        self.labels = np.array([encoded_x0.get(name, 0.0) for name in self.categories])
 
         bounds = [self._compute_bounds(name) for name in self.numeric_names]
         start = self._choose_start(encoded_x0, bounds)
@@ -58,7 +66,7 @@ class SpaceCodec:
             step_sizes = 1 / steps
             if covariance0 is None and self.numeric_names:
                 is_given = np.array([name in encoded_x0 for name in names])
-                is_log = np.array([bool(self._get_numeric_variable(name).log) for name in names])
+                is_log = np.array([bool(each.log) for each in self.numeric_variables.values()])
                 step_sizes = choose_sigma0(
                     numeric.x0, numeric.lower, numeric.upper, is_given, is_log
                 )
@@ -71,55 +79,41 @@ class SpaceCodec:
         self.set_variables(define_variables(start, step_sizes, bounds, covariance0, names))
 
     def set_variables(self, variables: NumericVariables) -> None:
-        space, self.variables, self.array_codec = self.space, variables, ArrayCodec(variables)
-        numeric_variables = list(map(self._get_numeric_variable, self.numeric_names))
-        self.numeric_columns = np.flatnonzero(
-            [not isinstance(variable, Choice) for variable in space.values()]
-        )
-        self.log_columns = np.flatnonzero([variable.log for variable in numeric_variables])
-        self.integer_columns = np.flatnonzero(
-            [isinstance(variable, Int) for variable in numeric_variables]
-        )
-        # It has the order of the names, and the value of each Choice with a single option.
-        self.template = {name: next(iter(self._get_options(name)), None) for name in space}
-        limits = np.reshape([variable.limits for variable in numeric_variables], (-1, 2))
+        self.variables, self.array_codec = variables, ArrayCodec(variables)
+        numeric = self.numeric_variables.values()
+        self.numeric_columns = np.flatnonzero([n in self.numeric_variables for n in self.space])
+        self.log_columns = np.flatnonzero([variable.log for variable in numeric])
+        self.integer_columns = np.flatnonzero([isinstance(variable, Int) for variable in numeric])
+        limits = np.reshape([variable.limits for variable in numeric], (-1, 2))
         # Integers must fit in int64.
         limits[self.integer_columns] = limits[self.integer_columns].clip(-9e18, 9e18)
         self.bounds = Bounds(*limits.T.copy())
-        self.is_fixed = self.array_codec.is_fixed and not self.categorical_names
+        self.is_fixed = self.array_codec.is_fixed and not self.categories
 
     def create_domain(self) -> Domain:
         """Integers get a grid instead of bounds, since rounding keeps them within their range."""
         domain = self.array_codec.create_domain()
-        free = [
-            self._get_numeric_variable(self.numeric_names[j]) for j in self.array_codec.free_indices
-        ]
-        integers = {
-            j: variable
-            for j, variable in enumerate(free or [Int(0, 0)])
-            if isinstance(variable, Int)
-        }
-        if integers:
+        free = list(self._get_free_variables().values()) or [Int(0, 0)]
+        if integers := {j: each for j, each in enumerate(free) if isinstance(each, Int)}:
             columns, is_log = np.array(list(integers)), [bool(v.log) for v in integers.values()]
             low, high = np.transpose([variable.limits for variable in integers.values()])
             domain.lower[columns], domain.upper[columns] = -np.inf, np.inf
             domain = domain._replace(grid=IntegerGrid(columns, low, high, np.array(is_log)))
-        choices = tuple(len(self._get_options(name)) for name in self.categorical_names)
-        return domain._replace(choices=choices)
+        return domain._replace(choices=tuple(map(len, self.categories.values())))
 
     def create_initial_distribution(self) -> InitialDistribution:
         initial = self.array_codec.create_initial_distribution()
-        return initial._replace(labels=self.labels) if self.categorical_names else initial
+        return initial._replace(labels=self.labels) if self.categories else initial
 
     def decode(self, points: Points) -> list[dict[str, Any]]:
-        numeric_count = points.shape[1] - len(self.categorical_names)
+        numeric_count = points.shape[1] - len(self.categories)
         numbers = self.array_codec.decode(points[:, :numeric_count])[:, : len(self.numeric_names)]
-        if len(self.log_columns):
+        if column_count := len(self.log_columns):
             numbers = numbers.copy()
             logs = numbers[:, self.log_columns].ravel()
             powers = np.exp(np.minimum(logs, 709)).tolist()
-            exact = list(map(self.exact_values.get, logs.tolist(), powers, strict=True))
-            numbers[:, self.log_columns] = np.reshape(exact, (-1, len(self.log_columns)))
+            exact = map(self.exact_values.get, logs.tolist(), powers, strict=True)
+            numbers[:, self.log_columns] = np.fromiter(exact, float).reshape(-1, column_count)
         table = self.bounds.clip(numbers)
         if len(self.integer_columns):
             integers = np.rint(table[:, self.integer_columns]).astype(np.int64)
@@ -133,8 +127,7 @@ class SpaceCodec:
             positions = numbers[:, self.numeric_names.index(name)].tolist()
             for row, position in zip(rows, positions, strict=True):
                 row[name] = self.exact_values.get((name, position), grid.compute_value(row[name]))
-        for column, name in enumerate(self.categorical_names, numeric_count):
-            options = self._get_options(name)
+        for column, (name, options) in enumerate(self.categories.items(), numeric_count):
             for row, label in zip(rows, points[:, column].tolist(), strict=True):
                 row[name] = options[int(label)]
         return rows
@@ -148,7 +141,7 @@ class SpaceCodec:
         numbers = self.array_codec.encode(
             [coordinates[name] for name in self.numeric_names] or [0.0], parameter
         )
-        return np.concatenate((numbers, [coordinates[name] for name in self.categorical_names]))
+        return np.concatenate((numbers, [coordinates[name] for name in self.categories]))
 
     def compute_keys(self, points: Any) -> list[Hashable]:
         is_single = isinstance(points, Mapping) or not np.iterable(points)
@@ -159,8 +152,7 @@ class SpaceCodec:
         return [tuple(self._compute_key(name, row[name]) for name in self.space) for row in rows]
 
     def get_searched_variables(self) -> dict[str, bool]:
-        names = [self.numeric_names[j] for j in self.array_codec.free_indices]
-        return {name: bool(self._get_numeric_variable(name).log) for name in names}
+        return {name: bool(variable.log) for name, variable in self._get_free_variables().items()}
 
     def get_variable_names(self) -> list[str]:
         return self.numeric_names
@@ -186,13 +178,9 @@ class SpaceCodec:
         steps = [getattr(self.space[name], "step", None) or 1 for name in self.numeric_names]
         return np.array(steps, dtype=float)
 
-    def _get_numeric_variable(self, name: str) -> Float | Int:
-        variable = self.grids[name].indices if name in self.grids else self.space.variables[name]
-        assert not isinstance(variable, Choice)
-        return variable
-
-    def _get_options(self, name: str) -> tuple[Any, ...]:
-        return getattr(self.space.variables[name], "options", ())
+    def _get_free_variables(self) -> dict[str, Float | Int]:
+        names = [self.numeric_names[j] for j in self.array_codec.free_indices]
+        return {name: self.numeric_variables[name] for name in names}
 
     def _choose_start(self, x0: dict[str, float], bounds: list[tuple[float, float]]) -> list[float]:
         for name, (low, high) in zip(self.numeric_names, bounds, strict=True):
@@ -204,7 +192,7 @@ class SpaceCodec:
         return list(map(x0.get, self.numeric_names, defaults.tolist(), strict=True))
 
     def _compute_bounds(self, name: str) -> tuple[float, float]:
-        variable = self._get_numeric_variable(name)
+        variable = self.numeric_variables[name]
         low, high = variable.limits
         if isinstance(variable, Int) and low < high:  # equal interval widths for all integers
             low, high = low - 0.5, high + 0.5

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, override
+from typing import Any, Self, override
 
 import numpy as np
 
@@ -128,9 +128,8 @@ def create_tree_codec(x0: Any, sigma0: Any, bounds: Any, covariance0: Any) -> Tr
             for entry, path in tree.expand_argument(bounds, "bounds")
         ]
     )
-    limits = _Limits(*pairs.T)
-    names = tree.names if ((start < limits.lb) | ~(start <= limits.ub)).any() else None
-    variables = define_variables(start, None, limits, covariance0, names)
+    names = tree.names if ((start < pairs[:, 0]) | ~(start <= pairs[:, 1])).any() else None
+    variables = define_variables(start, None, pairs, covariance0, names)
     if sigma0 is None:
         return TreeCodec(variables, tree)
     step_sizes = variables.sigma0.copy()
@@ -139,12 +138,7 @@ def create_tree_codec(x0: Any, sigma0: Any, bounds: Any, covariance0: Any) -> Tr
         if entry is not None:
             name = _format_path("sigma0", path)
             step_sizes[indices] = read_sigma0(entry, tree.shapes[path], name).ravel()
-    return TreeCodec(define_variables(start, step_sizes, limits, covariance0), tree)
-
-
-class _Limits(NamedTuple):
-    lb: Vector
-    ub: Vector
+    return TreeCodec(define_variables(start, step_sizes, pairs, covariance0), tree)
 
 
 def _iterate_leaves(branch: Any, parameter: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -10,6 +10,7 @@ from esker.composition.registry import registry
 from esker.errors import InputError
 from esker_runtime.problem.options import Options
 from esker_runtime.session.session import Session
+from esker_runtime.storage.problem_record import get_constraint_limits
 from esker_runtime.storage.store.fingerprint import compute_fingerprint
 from esker_runtime.storage.store.strategies import describe_strategy, matches_description
 from esker_runtime.storage.store.variables import Variables, describe_space, to_json_value
@@ -27,7 +28,7 @@ def describe_problem(session: Session, options: Options, notes: dict[str, Any]) 
         "shape": [] if space else variables.shape,
         "bounds": None if space else np.column_stack((variables.lower, variables.upper)),
         "maximize": options.maximize,
-        "constraints": [[spec.lower, spec.upper] for spec in session.problem.constraints.specs],
+        "constraints": get_constraint_limits(session.problem.constraints),
         "equality_tolerance": options.equality_tolerance,
         "x0": options.x0 if space else variables.x0.reshape(variables.shape),
         "is_x0_default": options.x0 is None,
