@@ -9,8 +9,8 @@ import numpy as np
 
 from esker import Choice, Result
 from esker_cli.formats.output import use_utf8_stdout
+from esker_runtime.analysis.margins import compute_margin
 from esker_runtime.plotting.quantities import (
-    compute_margin,
     format_duration,
     format_limit,
     format_nested,

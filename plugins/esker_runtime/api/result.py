@@ -10,7 +10,7 @@ import numpy as np
 
 from esker.core.types import Matrix, Vector
 from esker.errors import InputError
-from esker_runtime.problem.uncertainty import Uncertainty
+from esker_runtime.analysis.uncertainty import Uncertainty
 from esker_runtime.session.session import Session
 from esker_runtime.session.summary import create_uncertainty_reader, summarize_session
 lazy from esker_runtime.plotting.charts import plot_histories

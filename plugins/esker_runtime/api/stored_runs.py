@@ -10,6 +10,7 @@ import numpy as np
 
 from esker.errors import InputError
 from esker.search.evaluations import Evaluations
+from esker_runtime.analysis.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.api.result import Result
 from esker_runtime.problem.codec import ArrayCodec
@@ -17,7 +18,6 @@ from esker_runtime.problem.definition import define_variables
 from esker_runtime.problem.residuals import ResidualSamples
 from esker_runtime.problem.space_codec import SpaceCodec
 from esker_runtime.problem.tree import ArrayTree, TreeCodec
-from esker_runtime.problem.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.storage.store.entries import open_store, read_entries
 from esker_runtime.storage.store.reading import Status, read_status
 lazy from esker_runtime.plotting.charts import plot_histories

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -17,6 +17,7 @@ from esker_plugins.evolution.terminators.steps import MinDeviation
 from esker_runtime.api.minimize import minimize
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.api.result import Result
+from esker_runtime.problem.constraints import Constraints
 from esker_runtime.problem.definition import collect_iterable
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options
@@ -160,23 +161,12 @@ def _wrap_callback(
 def _convert_result(result: Result, options: dict[str, Any]) -> Any:
     converted: Any = OptimizeResult()
     # `result.constraints` holds signed values, which understate an equality's negative residual.
-    residuals = [np.max(abs(each), initial=0) for each in _evaluate_equalities(result.x, options)]
-    maxcv = float(np.max([0.0, *(result.constraints or ()), *residuals]))
+    equalities = Constraints(options.get("constraints"), options.get("equalities"))
+    equalities.specs = [spec for spec in equalities.specs if np.equal(spec.lower, spec.upper).any()]
+    residuals = equalities.evaluate_functions(result.x)[1]
+    maxcv = float(np.max([0.0, *(result.constraints or ()), *map(abs, residuals)]))
     converted.update(result.summary(), status=0 if result.success else 1, maxcv=maxcv)
     return converted
-
-
-def _evaluate_equalities(x: Any, options: dict[str, Any]) -> Iterator[Any]:
-    for option in ("constraints", "equalities"):
-        constraints: Any = options.get(option)
-        for each in constraints if isinstance(constraints, list | tuple) else [constraints]:
-            if isinstance(each, Mapping) and each["type"].lower() == "eq":
-                yield np.asarray(each["fun"](x.copy(), *each.get("args", ())), dtype=float)
-            elif hasattr(each, "lb") and np.any(is_equality := np.equal(each.lb, each.ub)):
-                values = np.ravel(each.fun(x.copy()) if hasattr(each, "fun") else each.A @ x)
-                yield np.where(is_equality, values - each.lb, 0)
-            elif callable(each) and option == "equalities":
-                yield np.asarray(each(x.copy()), dtype=float)
 
 
 def _set_stop(result: Any, stop: str) -> Any:

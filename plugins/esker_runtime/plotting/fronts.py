@@ -10,10 +10,11 @@ lazy import moocore
 
 from esker.core.types import Points, Rows, Vector
 from esker.errors import InputError
+from esker_runtime.analysis.dataset import Variable
 from esker_runtime.plotting.canvas import create_figure, escape_label, shorten_label
 from esker_runtime.plotting.marks import (
     GREY,
-    ParallelAxis,
+    MAX_PARALLEL_LINE_COUNT,
     draw_parallel_coordinates,
     draw_points,
     style_chart,
@@ -22,7 +23,6 @@ from esker_runtime.plotting.marks import (
 lazy from esker_plugins.multiobjective.ordering import complete_reference, compute_hypervolume
 
 MAX_SAMPLE_COUNT = 60  # of the hypervolume
-MAX_LINE_COUNT = 150
 
 
 class FrontTrace(NamedTuple):
@@ -114,9 +114,9 @@ def _draw_parallel_fronts(chart: Any, labels: list[str], fronts: list[Points]) -
     if not len(values):
         return
     runs = np.repeat(np.arange(len(fronts)), list(map(len, fronts)))
-    rows = thin_rows(np.arange(len(values)), MAX_LINE_COUNT)
+    rows = thin_rows(np.arange(len(values)), MAX_PARALLEL_LINE_COUNT)
     axes = [
-        ParallelAxis(label, column[rows], column.min(), column.max())
+        (Variable(label, column.min(), column.max()), column[rows])
         for label, column in zip(labels, values.T, strict=True)
     ]
     colors = [f"C{run}" for run in runs[rows]] if len(fronts) > 1 else np.linspace(0, 1, len(rows))

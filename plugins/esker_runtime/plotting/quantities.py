@@ -1,4 +1,4 @@
-"""Format numbers, times and durations for people, and classify constraint margins."""
+"""Format numbers, times, durations and limits for people."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,6 @@ from typing import Any
 
 DIGIT_COUNT = 6
 MAX_DIGIT_COUNT = 17
-ACTIVE_MARGIN_FRACTION = 1e-3  # of the limit's magnitude, or of the range between two limits
-ACTIVE_MARGIN_AT_ZERO = 1e-6
 
 
 def format_number(value: Any, scale: float = math.inf) -> str:
@@ -42,18 +40,6 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.3g} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def compute_margin(value: float, limit: Mapping[str, float], tolerance: float) -> tuple[float, str]:
-    """The margin is the distance to the nearest limit, and is negative beyond it."""
-    if "equals" in limit:
-        margin = tolerance - abs(value - limit["equals"])
-        return margin, "active" if margin >= 0 else "violated"
-    lower, upper = limit.get("min", -math.inf), limit.get("max", math.inf)
-    margin, nearest = min((value - lower, lower), (upper - value, upper))
-    scale = upper - lower if len(limit) == 2 else abs(nearest)
-    is_active = margin <= (ACTIVE_MARGIN_FRACTION * scale or ACTIVE_MARGIN_AT_ZERO)
-    return margin, "violated" if margin < 0 else "active" if is_active else "inactive"
 
 
 def format_limit(limit: Mapping[str, Any]) -> str:

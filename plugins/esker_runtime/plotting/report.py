@@ -8,15 +8,16 @@ import jinja2
 import numpy as np
 
 from esker.core.types import Rows, Vector
+from esker_runtime.analysis.dataset import Dataset, Design
+from esker_runtime.analysis.multipliers import estimate_multipliers, find_active_limits
+from esker_runtime.analysis.sensitivity import ModelUnavailableError, fit_local_model
 from esker_runtime.plotting import report_figures as figures
 from esker_runtime.plotting import report_tables as tables
 from esker_runtime.plotting.canvas import render_svg
 from esker_runtime.plotting.charts import plot_diagnostics
-from esker_runtime.plotting.dataset import Dataset, Design, build_dataset, locate_design
-from esker_runtime.plotting.effort import compute_workload, group_failures
 from esker_runtime.plotting.fronts import FrontTrace, plot_fronts
+from esker_runtime.plotting.loading import build_dataset, locate_design
 from esker_runtime.plotting.marks import thin_rows
-from esker_runtime.plotting.multipliers import estimate_multipliers, find_active_limits
 from esker_runtime.plotting.quantities import (
     DIGIT_COUNT,
     format_duration,
@@ -24,7 +25,7 @@ from esker_runtime.plotting.quantities import (
     format_number,
     format_time,
 )
-from esker_runtime.plotting.sensitivity import ModelUnavailableError, fit_local_model
+from esker_runtime.plotting.workload import compute_workload, group_failures
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.storage.store.reading import Status
 from esker_runtime.storage.store.table import StoreTable
@@ -63,6 +64,7 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
     if "names" in history and not table.layout.variables.space:  # the store's x1 is x[0] there
         history["names"] = np.array([v.name for v in data.variables if v.lower < v.upper])
     diagnostics = plot_diagnostics(history)
+    workload = compute_workload(data, table.problem["workers"] or 1)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -87,7 +89,8 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
         constraints=constraints,
         progress=_describe_progress(data, estimate) if len(data.points) else None,
         effects=effects,
-        workload=_describe_workload(data, table.problem["workers"] or 1),
+        workload=workload,
+        workload_figure=workload and render_svg(figures.plot_workload(workload)),
         failures=_describe_failures(data),
         diagnostics=diagnostics and render_svg(diagnostics),
         correlated_pairs=tables.find_correlated_pairs(history)[:10],
@@ -204,25 +207,6 @@ def _rank_rows(data: Dataset) -> Rows:
     rows = data.find_rows("feasible", "infeasible")
     violations = data.columns.get("violation", np.zeros(len(data.points)))
     return np.asarray(rows[np.lexsort((data.compute_costs()[rows, 0], violations[rows]))])
-
-
-def _describe_workload(data: Dataset, workers: Any) -> Section | None:
-    if (workload := compute_workload(data)) is None:
-        return None
-    total = float(workload.durations.sum())
-    busy_count = total / workload.elapsed_seconds
-    # A resumed run may have had more workers than the store records.
-    worker_count = workers if type(workers) is int and workers >= 0.95 * busy_count else None
-    return {
-        "figure": render_svg(figures.plot_workload(workload, worker_count)),
-        "elapsed": workload.elapsed_seconds,
-        "pause": workload.pause_seconds,
-        "total": total,
-        "median": float(np.median(workload.durations)),
-        "longest": float(workload.durations.max()),
-        "busy_count": busy_count,
-        "worker_count": worker_count,
-    }
 
 
 def _describe_failures(data: Dataset) -> Section:

@@ -7,31 +7,29 @@ from typing import Any
 import numpy as np
 
 from esker.core.types import Rows, Vector
-from esker_runtime.errors import import_optional_dependency
+from esker_runtime.analysis.dataset import Dataset, Design, Output, Variable
+from esker_runtime.analysis.sensitivity import LocalModel
 from esker_runtime.plotting.canvas import create_figure, shorten_label
-from esker_runtime.plotting.dataset import Dataset, Design, Output, Variable
-from esker_runtime.plotting.effort import Workload
 from esker_runtime.plotting.marks import (
     BLACK,
     BLUE,
     GREY,
     MAX_MAGNITUDE,
     MAX_OPTION_LABEL_COUNT,
+    MAX_PARALLEL_LINE_COUNT,
     ORANGE,
     RED,
-    ParallelAxis,
     draw_parallel_coordinates,
     draw_points,
     style_chart,
     thin_rows,
 )
-from esker_runtime.plotting.sensitivity import LocalModel
+from esker_runtime.plotting.workload import Workload
 
 WIDTH = 11  # inches
 STATUS_COLORS = frozendict(infeasible=ORANGE, feasible=BLUE)
 MAX_OBJECTIVE_COUNT = 6
 SLICE_STEP_COUNT = 3
-MAX_LINE_COUNT = 150
 
 
 def compute_best_values(data: Dataset) -> Vector:
@@ -42,10 +40,8 @@ def compute_best_values(data: Dataset) -> Vector:
 
 def plot_progress(data: Dataset, estimate: float | None) -> Any:
     """Every evaluation in order. With one objective and no `estimate`, also the convergence."""
-    objectives, numbers = (
-        data.objectives[:MAX_OBJECTIVE_COUNT],
-        np.arange(1.0, len(data.points) + 1),
-    )
+    objectives = data.objectives[:MAX_OBJECTIVE_COUNT]
+    numbers = np.arange(1.0, len(data.points) + 1)
     best_values = compute_best_values(data).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
     gaps = abs(best_values - best_values[-1])
     has_gaps = len(objectives) == 1 and estimate is None and (gaps > 0).any()
@@ -74,6 +70,7 @@ def plot_local_slices(
     """One row per output, whose `values` at the design are given, and one column per variable."""
     figure = create_figure(WIDTH, 0.6 + 1.7 * len(values))
     charts = figure.subplots(len(values), len(indices), sharex="col", sharey="row", squeeze=False)
+    bands = []
     for column, index in zip(charts.T, indices, strict=True):
         variable, center, step = local.variables[index], local.center[index], local.steps[index]
         positions = center + step * np.linspace(-SLICE_STEP_COUNT, SLICE_STEP_COUNT, 25)
@@ -85,12 +82,7 @@ def plot_local_slices(
             style_chart(chart)
             y = value + changes[:, j]
             chart.plot(x, y, color=BLUE)
-            # The band is left out of the axis limits, which a wide one would dominate.
-            band = np.column_stack(
-                (np.r_[x, x[::-1]], np.r_[y - errors[:, j], (y + errors[:, j])[::-1]])
-            )
-            patches = import_optional_dependency("matplotlib.patches", "plot")
-            chart.add_artist(patches.Polygon(band, color=BLUE, alpha=0.15, linewidth=0))
+            bands.append((chart, x, y - errors[:, j], y + errors[:, j]))
             chart.plot(design.point[local.indices[index]], value, "o", color=RED, markersize=5)
             chart.locator_params(nbins=4)
             chart.ticklabel_format(scilimits=(-3, 5))
@@ -101,6 +93,8 @@ def plot_local_slices(
         for chart in row:
             for limit in output.limit.values():
                 chart.axhline(limit, color=ORANGE, linestyle="--", linewidth=1.2)
+    for chart, *band in bands:  # after the axis limits are fixed, which a wide band would dominate
+        chart.fill_between(*band, color=BLUE, alpha=0.15, linewidth=0)
     return figure
 
 
@@ -110,10 +104,8 @@ def plot_marginals(data: Dataset, design: Design, indices: Sequence[int]) -> Any
     row_count = math.ceil(len(indices) / column_count)
     figure, objective = create_figure(WIDTH, 0.5 + 2.4 * row_count), data.objectives[0]
     for number, index in enumerate(indices):
-        chart, variable = (
-            figure.add_subplot(row_count, column_count, number + 1),
-            data.variables[index],
-        )
+        chart = figure.add_subplot(row_count, column_count, number + 1)
+        variable = data.variables[index]
         style_chart(chart, xlabel=shorten_label(variable.name, 24))
         chart.set_xscale("log" if variable.is_log else "linear")
         _draw_evaluations(chart, data, data.points[:, index], objective)
@@ -139,7 +131,7 @@ def plot_marginals(data: Dataset, design: Design, indices: Sequence[int]) -> Any
 
 def plot_parallel_coordinates(data: Dataset, ranked_rows: Rows, indices: Sequence[int]) -> Any:
     """`ranked_rows` starts with the highlighted design."""
-    rows = thin_rows(ranked_rows, MAX_LINE_COUNT)[::-1]
+    rows = thin_rows(ranked_rows, MAX_PARALLEL_LINE_COUNT)[::-1]
     axes = [_create_axis(data.variables[index], data.points[rows, index]) for index in indices]
     for output in [*data.constraints[:3], *data.objectives[:3]]:
         variable = Variable(output.name, -math.inf, math.inf, _spans_decades(output.values[rows]))
@@ -149,10 +141,10 @@ def plot_parallel_coordinates(data: Dataset, ranked_rows: Rows, indices: Sequenc
     return figure
 
 
-def plot_workload(workload: Workload, worker_count: int | None) -> Any:
+def plot_workload(workload: Workload) -> Any:
     figure, durations = create_figure(WIDTH, 2.8), workload.durations
     histogram, timeline = figure.subplots(1, 2, width_ratios=[2, 3])
-    unit, factor = _choose_time_unit(float(np.median(durations)))
+    unit, factor = _choose_time_unit(workload.median_duration)
     style_chart(histogram, "durations", xlabel=unit, ylabel="calls")
     lower, upper = 0.99 * durations.min() / factor, 1.01 * durations.max() / factor
     is_log = upper > 30 * lower
@@ -162,7 +154,7 @@ def plot_workload(workload: Workload, worker_count: int | None) -> Any:
     unit, factor = _choose_time_unit(workload.elapsed_seconds)
     style_chart(timeline, "busy workers", xlabel=f"elapsed {unit}")
     timeline.stairs(workload.busy_counts, workload.bin_edges / factor, fill=True, color=BLUE)
-    if worker_count:
+    if worker_count := workload.worker_count:
         timeline.axhline(worker_count, color=GREY, linestyle="--")
         timeline.set_ylim(0, 1.05 * max(worker_count, workload.busy_counts.max()))
     return figure
@@ -180,12 +172,10 @@ def _draw_evaluations(chart: Any, data: Dataset, x: Vector, objective: Output) -
         for marker, mask in (("o", ~is_low & ~is_high), ("v", is_low), ("^", is_high)):
             if mask.any():
                 y = values[rows[mask]].clip(lower, upper)
-                style: dict[str, Any] = {
-                    "label": label,
-                    "marker": marker,
-                    "size": 3.5 if marker == "o" else 5,
-                }
-                draw_points(chart, x[rows[mask]], y, color, alpha=0.75, **style)
+                size = 3.5 if marker == "o" else 5
+                draw_points(
+                    chart, x[rows[mask]], y, color, size, alpha=0.75, label=label, marker=marker
+                )
                 label = "_"
     if len(rows := data.find_rows("failed")):
         style = {"marker": "|", "markeredgewidth": 1, "label": f"failed ({len(rows):,})"}
@@ -217,14 +207,14 @@ def _spans_decades(values: Vector) -> bool:
     )
 
 
-def _create_axis(variable: Variable, values: Vector) -> ParallelAxis:
+def _create_axis(variable: Variable, values: Vector) -> tuple[Variable, Vector]:
     values = np.nan_to_num(values).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
     if variable.is_log:
         values = np.maximum(values, values[values > 0].min())
     limits = (variable.lower, variable.upper)
     lower, upper = limits if np.isfinite(limits).all() else (values.min(), values.max())
     label = shorten_label(variable.name, 20)
-    return ParallelAxis(label, values, lower, upper, variable.is_log, variable.options)
+    return variable._replace(name=label, lower=lower, upper=upper), values
 
 
 def _choose_time_unit(seconds: float) -> tuple[str, float]:

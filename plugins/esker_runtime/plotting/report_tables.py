@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from esker.core.types import Rows, Vector
-from esker_runtime.plotting.dataset import Dataset, Design, Output, Variable
-from esker_runtime.plotting.multipliers import Multiplier
-from esker_runtime.plotting.quantities import compute_margin, format_limit, format_number
-from esker_runtime.plotting.sensitivity import LocalModel, format_step
+from esker_runtime.analysis.dataset import Dataset, Design, Output, Variable
+from esker_runtime.analysis.margins import compute_margin
+from esker_runtime.analysis.multipliers import Multiplier
+from esker_runtime.analysis.sensitivity import LocalModel
+from esker_runtime.plotting.quantities import format_limit, format_number
 
 STATUS_ORDER = ("violated", "active", "nearly active", "inactive")
 NEGLIGIBLE_FRACTION = 1e-4  # of the largest effect on an output
@@ -35,7 +36,7 @@ def list_variables(data: Dataset, design: Design, errors: Sequence[float]) -> li
     return [
         {
             "name": variable.name,
-            "value": variable.format_value(value),
+            "value": _format_value(variable, value),
             "error": "undetermined" if math.isinf(error) else f"± {error:.2g}" * (error > 0),
             "range": _format_range(variable),
             "percent": _compute_percent(variable, value),
@@ -79,7 +80,7 @@ def list_effects(local: LocalModel, indices: Rows) -> list[dict[str, Any]]:
     return [
         {
             "name": local.variables[i].name,
-            "step": format_step(local.variables[i], local.center[i], local.steps[i]),
+            "step": _format_step(local.variables[i], local.center[i], local.steps[i]),
             "cells": [
                 _format_effect(changes[side, i, j], errors[side, i, j], largest[j])
                 for j in range(len(local.outputs))
@@ -92,7 +93,7 @@ def list_effects(local: LocalModel, indices: Rows) -> list[dict[str, Any]]:
 
 def list_gains(multipliers: Sequence[Multiplier]) -> list[dict[str, str]]:
     rows = []
-    for name, limit, direction, gain, error, is_bound in multipliers:
+    for (name, limit, *_, is_bound), direction, gain, error in multipliers:
         side = "upper" if direction > 0 else "lower"
         example = f"{limit + 0.01 * direction * abs(limit):.6g}"
         rows.append(
@@ -112,7 +113,7 @@ def list_front_rows(data: Dataset, rows: Rows, variable_count: int) -> list[list
     return [
         [
             *(format_number(float(objective.values[row])) for objective in data.objectives),
-            *map(Variable.format_value, variables, data.points[row], strict=False),
+            *map(_format_value, variables, data.points[row], strict=False),
         ]
         for row in rows
     ]
@@ -120,7 +121,7 @@ def list_front_rows(data: Dataset, rows: Rows, variable_count: int) -> list[list
 
 def format_point(variables: Sequence[Variable], point: Vector) -> str:
     pairs = zip(variables, point, strict=False)
-    return ", ".join(f"{variable.name} = {variable.format_value(x)}" for variable, x in pairs)
+    return ", ".join(f"{variable.name} = {_format_value(variable, x)}" for variable, x in pairs)
 
 
 def find_correlated_pairs(history: Mapping[str, Any]) -> list[tuple[str, str, float]]:
@@ -134,6 +135,20 @@ def find_correlated_pairs(history: Mapping[str, Any]) -> list[tuple[str, str, fl
     pairs = np.argwhere(abs(correlation) > MIN_CORRELATION).tolist()
     strong = [(names[i], names[j], correlation.item(i, j)) for i, j in pairs]
     return sorted(strong, key=lambda pair: -abs(pair[2]))
+
+
+def _format_value(variable: Variable, value: float) -> str:
+    if variable.options:
+        return variable.options[int(value)]
+    if variable.step:
+        return f"{value:.15g}"
+    return format_number(float(value), variable.upper - variable.lower or math.inf)
+
+
+def _format_step(variable: Variable, center: float, step: float) -> str:
+    if variable.is_log and not variable.step:
+        return f"{100 * math.expm1(step):.2g}%" if step < 0.5 else f"×{math.exp(step):.3g}"
+    return f"{variable.to_value(center + step) - variable.to_value(center):.3g}"
 
 
 def _format_effect(change: float, error: float, largest: float) -> EffectCell:
@@ -159,7 +174,7 @@ def _format_range(variable: Variable) -> str:
         return ", ".join(variable.options[:8]) + ", …" * (len(variable.options) > 8)
     if math.isinf(variable.lower) and math.isinf(variable.upper):
         return "unbounded"
-    lower, upper = (variable.format_value(bound) for bound in (variable.lower, variable.upper))
+    lower, upper = (_format_value(variable, bound) for bound in (variable.lower, variable.upper))
     return f"{lower} to {upper}{' (log)' * variable.is_log}"
 
 

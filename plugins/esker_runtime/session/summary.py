@@ -10,10 +10,10 @@ import numpy as np
 from esker.core.state import State
 from esker.core.types import Points, Stop
 from esker.search.evaluations import Evaluations
+from esker_runtime.analysis.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.problem.linear import project_point
 from esker_runtime.problem.objectives import Objectives
 from esker_runtime.problem.table import get_row
-from esker_runtime.problem.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.session.session import Session
 from esker_runtime.session.stagnation import describe_stagnation
 lazy from esker_plugins.multiobjective.ordering import compute_hypervolume

@@ -27,7 +27,7 @@ from esker_plugins.regression.robust import estimate_step_to_minimum
 from esker_plugins.regression.warping import unwarp_differences, warp_differences
 from esker_plugins.space.polytope import Polytope
 from esker_plugins.space.search_space import ModelDomain
-from esker_runtime.problem.jacobian import estimate_jacobian
+from esker_runtime.analysis.jacobian import estimate_jacobian
 
 SEEDS = range(8)
 

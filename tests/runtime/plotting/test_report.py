@@ -17,11 +17,11 @@ import pytest
 
 import esker
 from esker import Choice, Evaluation, Float, Int, minimize
+from esker_runtime.analysis.multipliers import estimate_multipliers
+from esker_runtime.analysis.sensitivity import ModelUnavailableError, fit_local_model
 from esker_runtime.api.reports import render_report
-from esker_runtime.plotting.dataset import build_dataset, locate_design
-from esker_runtime.plotting.effort import compute_workload, group_failures
-from esker_runtime.plotting.multipliers import estimate_multipliers
-from esker_runtime.plotting.sensitivity import ModelUnavailableError, fit_local_model
+from esker_runtime.plotting.loading import build_dataset, locate_design
+from esker_runtime.plotting.workload import compute_workload, group_failures
 from esker_runtime.storage.store.table import read_table
 
 MARKUP_TEXT = "</svg><script>$\\a</script>"
@@ -59,7 +59,9 @@ def test_effects_and_multipliers_match_analytic_values(sign):
     assert up[:, 0] == pytest.approx(sign * np.array([0.04, 0.08, 0.3 * (100**0.01 - 1)]), rel=0.01)
     assert down[:2, 1] == pytest.approx([1.04**2 - 1, 1.08**2 - 1], rel=0.01)
     assert np.isnan(down[2]).all()
-    assert [(m.name, m.direction, m.gain) for m in estimate_multipliers(data, design, local)] == [
+    assert [
+        (m.limit.name, m.direction, m.gain) for m in estimate_multipliers(data, design, local)
+    ] == [
         ("constraint_1", 1, pytest.approx(0.5, rel=0.01)),
         ("c", -1, pytest.approx(3, rel=0.01)),
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esker.core.types import Vector
-from esker_runtime.plotting.dataset import Dataset
+from esker_runtime.analysis.dataset import Dataset
 
 MIN_PAUSE_SECONDS = 60.0  # a longer gap without an evaluation separates two invocations
 MAX_BIN_COUNT, MIN_BIN_ROW_COUNT = 80, 10
@@ -26,15 +26,16 @@ class Workload(NamedTuple):
     pause_seconds: float
     bin_edges: Vector
     busy_counts: Vector  # the mean number of running calls in each bin
+    mean_busy_count: float
+    worker_count: int | None  # None if it is unknown
+
+    @property
+    def median_duration(self) -> float:
+        return float(np.median(self.durations))
 
 
-class FailureGroup(NamedTuple):
-    cause: str
-    rows: list[int]
-
-
-def compute_workload(data: Dataset) -> Workload | None:
-    """Return None if esker timed no evaluation."""
+def compute_workload(data: Dataset, workers: object = None) -> Workload | None:
+    """Return None if esker timed no evaluation. `workers` is the stored option of that name."""
     pairs = np.column_stack((data.columns["time"], data.columns["duration"]))
     # The rows of one vectorised call share its time and its duration.
     ends, durations = np.unique(pairs[pairs[:, 1] > 0], axis=0).T
@@ -49,13 +50,14 @@ def compute_workload(data: Dataset) -> Workload | None:
     elapsed = float((starts + durations).max())
     edges = np.linspace(0, elapsed, 2 + min(MAX_BIN_COUNT, len(starts) // MIN_BIN_ROW_COUNT))
     busy_seconds = [(edge - starts).clip(0, durations).sum() for edge in edges]
-    return Workload(
-        durations, elapsed, float(pauses.sum()), edges, np.diff(busy_seconds) / np.diff(edges)
-    )
+    busy_counts, mean_count = np.diff(busy_seconds) / np.diff(edges), durations.sum() / elapsed
+    # A resumed run may have had more workers than the store records.
+    worker_count = workers if type(workers) is int and workers >= 0.95 * mean_count else None
+    return Workload(durations, elapsed, pauses.sum(), edges, busy_counts, mean_count, worker_count)
 
 
-def group_failures(data: Dataset) -> list[FailureGroup]:
-    """Return the groups, most frequent first. A number that varies within one becomes "…"."""
+def group_failures(data: Dataset) -> list[tuple[str, list[int]]]:
+    """Return each cause and its rows, most frequent first. A number that varies becomes "…"."""
     groups, texts = defaultdict(list), defaultdict(set)
     for row in data.find_rows("failed").tolist():
         text = _extract_cause(data.columns["error"][row])
@@ -63,7 +65,7 @@ def group_failures(data: Dataset) -> list[FailureGroup]:
         groups[key].append(row)
         texts[key].add(text[:MAX_CAUSE_LENGTH])
     return [
-        FailureGroup(key if len(texts[key]) > 1 else texts[key].pop(), rows)
+        (key if len(texts[key]) > 1 else texts[key].pop(), rows)
         for key, rows in sorted(groups.items(), key=lambda pair: -len(pair[1]))
     ]
 

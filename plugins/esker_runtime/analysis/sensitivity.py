@@ -8,7 +8,7 @@ import numpy as np
 from esker.core.types import Matrix, Points, Rows, Vector
 from esker_plugins.regression.kernel import DEFAULT_LEVELS, compute_separable_terms
 from esker_plugins.regression.quadratic import Model, fit_model
-from esker_runtime.plotting.dataset import Dataset, Design, Output, Variable
+from esker_runtime.analysis.dataset import Dataset, Design, Output, Variable
 
 # Fractions of each variable's range, in order of preference. Noise needs a long step, and a
 # narrow optimum a short one.
@@ -39,6 +39,10 @@ class LocalModel(NamedTuple):
     step_lengths: Vector  # in the coordinates of `model`
     differences: Points  # the fitted outputs minus the design's
     is_noisy: bool
+
+    @property
+    def is_continuous(self) -> Rows:
+        return np.array([not variable.step for variable in self.variables])
 
     def predict_changes(self, displacements: Points) -> tuple[Points, Points]:
         """Return the (count, outputs) changes from d = 0, and two standard deviations of each."""
@@ -205,9 +209,3 @@ def _fit_outputs(displacements: Points, differences: Points) -> Model:
         if unchanged_count >= 2 * len(model.kernels):  # every neighboring level has been tried
             break
     return model
-
-
-def format_step(variable: Variable, center: float, step: float) -> str:
-    if variable.is_log and not variable.step:
-        return f"{100 * math.expm1(step):.2g}%" if step < 0.5 else f"×{math.exp(step):.3g}"
-    return f"{variable.to_value(center + step) - variable.to_value(center):.3g}"

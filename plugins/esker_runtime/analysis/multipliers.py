@@ -7,9 +7,9 @@ import numpy as np
 lazy from scipy.optimize import nnls
 
 from esker.core.types import Matrix, Vector
-from esker_runtime.plotting.dataset import Dataset, Design
-from esker_runtime.plotting.quantities import compute_margin
-from esker_runtime.plotting.sensitivity import LocalModel, ModelUnavailableError
+from esker_runtime.analysis.dataset import Dataset, Design
+from esker_runtime.analysis.margins import compute_margin
+from esker_runtime.analysis.sensitivity import LocalModel, ModelUnavailableError
 
 MAX_ACTIVE_FRACTION = 1e-3  # of the ranges; a search stops slightly inside of a limit
 MAX_RESIDUAL_FRACTION = 0.2  # of the objective's gradient
@@ -17,27 +17,25 @@ MIN_SINGULAR_VALUE = 1e-3  # of the unit normals
 SAMPLE_COUNT = 100
 
 
-class Multiplier(NamedTuple):
-    name: str
-    limit: float
-    direction: int  # of the change of `limit` that relaxes it
-    gain: float  # the objective's improvement per unit of that change
-    error: float  # two standard deviations
-    is_bound: bool
-
-
 class ActiveLimit(NamedTuple):
     name: str
-    limit: float
-    direction: int  # 0 for an equality
+    value: float
+    direction: int  # of the change of `value` that relaxes it, or 0 for an equality
     gradient: Vector
     errors: Vector
     is_bound: bool
 
 
+class Multiplier(NamedTuple):
+    limit: ActiveLimit
+    direction: int  # of the change that relaxes the limit, also for an equality
+    gain: float  # the objective's improvement per unit of that change
+    error: float  # two standard deviations
+
+
 def estimate_multipliers(data: Dataset, design: Design, local: LocalModel) -> list[Multiplier]:
     """Solve the Karush-Kuhn-Tucker conditions along the continuous variables."""
-    is_continuous = np.array([not variable.step for variable in local.variables])
+    is_continuous = local.is_continuous
     limits = [
         limit._replace(gradient=limit.gradient * is_continuous, errors=limit.errors * is_continuous)
         for limit in find_active_limits(data, design, local)
@@ -72,21 +70,14 @@ def estimate_multipliers(data: Dataset, design: Design, local: LocalModel) -> li
     # At a point that is not exactly stationary, the residual adds to the error.
     weight_errors = np.hypot(2 * np.std(samples, axis=0), residual)
     return [
-        Multiplier(
-            limit.name,
-            limit.limit,
-            limit.direction or int(math.copysign(1, weight)),
-            float(abs(weight) / norm),
-            float(error / norm),
-            limit.is_bound,
-        )
-        for limit, weight, error, norm in zip(limits, weights, weight_errors, norms, strict=True)
+        Multiplier(limit, limit.direction or int(math.copysign(1, weight)), abs(weight), error)
+        for limit, weight, error in zip(limits, weights / norms, weight_errors / norms, strict=True)
     ]
 
 
 def find_active_limits(data: Dataset, design: Design, local: LocalModel) -> list[ActiveLimit]:
     """Return the constraints and bounds at or very near `design`."""
-    limits, is_continuous = [], np.array([not variable.step for variable in local.variables])
+    limits, is_continuous = [], local.is_continuous
     distance = min(1, MAX_ACTIVE_FRACTION / local.step_fraction)  # in steps
     for output, gradient, errors in zip(local.outputs, *local.compute_gradients(), strict=True):
         if output.limit:

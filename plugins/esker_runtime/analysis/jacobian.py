@@ -1,4 +1,8 @@
-"""Estimate a Jacobian, and its error, from scattered evaluations."""
+"""Estimate a Jacobian, and its error, from scattered evaluations.
+
+The quadratic model of `sensitivity` cannot replace it: its kernel always has curvature and noise,
+which hide the small singular values of an ill-conditioned linear fit.
+"""
 
 import itertools
 from typing import NamedTuple

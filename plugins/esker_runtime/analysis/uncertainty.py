@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from esker.core.types import Matrix, Points, Rows, Vector
+from esker_runtime.analysis.jacobian import JacobianEstimate, estimate_jacobian
 from esker_runtime.problem.codec import ArrayCodec
-from esker_runtime.problem.jacobian import JacobianEstimate, estimate_jacobian
 from esker_runtime.problem.residuals import MAX_VARIABLE_COUNT, get_scales, select_rows
 from esker_runtime.problem.space_codec import SpaceCodec
 

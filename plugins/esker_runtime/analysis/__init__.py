@@ -1,0 +1,1 @@
+"""Derivatives, multipliers and standard errors, estimated from the evaluations of a run."""
