@@ -9,6 +9,10 @@ import numpy as np
 from esker import Points, Signals, State, Vector, clip, hookimpl, part, stateful
 from esker_plugins.evolution.numerics.statistics import RecentInterquartileRange
 
+MAX_HISTORY_LENGTH = 200  # bounds the cost of the median for large n
+TOLERATED_DISTANCE = 3  # of the mean from the bounds, in standard deviations, as in the paper
+MAX_STEADY_WEIGHT = 2.5  # a larger weight decays, since it makes the problem ill-conditioned
+
 
 @stateful("boundary.penalty", "interquartile_range curvatures weights")
 @part
@@ -26,7 +30,8 @@ class AdaptivePenalty:
     def start(self, n: int, popsize: int, signals: Signals) -> None:
         signals["pulls_inside"] = True
         self.interquartile_range = RecentInterquartileRange()
-        self.curvatures: deque[float] = deque(maxlen=min(20 + 3 * n // popsize, 200))
+        history_length = min(20 + 3 * n // popsize, MAX_HISTORY_LENGTH)
+        self.curvatures: deque[float] = deque(maxlen=history_length)
         self.weights = np.ones(n)  # γ, in units of the curvature δ
 
     @hookimpl
@@ -53,6 +58,6 @@ class AdaptivePenalty:
         """Increase the weights where the mean is several standard deviations out of bounds."""
         mu_eff = state.weights.mu_eff if state.weights else 1.0
         rate = min(1, mu_eff / (10 * state.n))
-        excess = np.maximum(0, distances - 3 * max(1, math.sqrt(state.n) / mu_eff))
+        excess = np.maximum(0, distances - TOLERATED_DISTANCE * max(1, math.sqrt(state.n) / mu_eff))
         self.weights *= np.exp(rate / 2 * np.tanh(excess / 3))
-        self.weights[self.weights > 2.5] *= math.exp(-rate / 3)
+        self.weights[self.weights > MAX_STEADY_WEIGHT] *= math.exp(-rate / 3)

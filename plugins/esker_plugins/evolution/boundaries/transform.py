@@ -6,6 +6,8 @@ from esker import SINGLE_RUN, Array, Bounds, Namespace, Points, Vector, hookimpl
 from esker_plugins.evolution.boundaries.folding import reflect
 
 ZERO, ONE = np.array(0.0), np.array(1.0)  # numpy would convert a Python number at each use
+MARGIN_DIVISOR = 20  # of the range, so that at least 90% of it is mapped linearly
+MAX_VERTEX_DISTANCE = MARGIN_DIVISOR // 2  # beyond it, a reflection may reach the other parabola
 
 
 @stateful("boundary.transform", "lower upper margin linear_region stacked_bounds signed_margins n")
@@ -25,7 +27,7 @@ class SmoothTransform:
         self, lower: Vector, upper: Vector, deviations: Vector, xp: Namespace = SINGLE_RUN
     ) -> None:
         self.lower, self.upper = lower, upper
-        self.margin = xp.minimum((upper - lower) / 20, deviations)
+        self.margin = xp.minimum((upper - lower) / MARGIN_DIVISOR, deviations)
         if xp.is_batched:
             return
         self.linear_region = Bounds(lower + self.margin, upper - self.margin)
@@ -71,7 +73,7 @@ class SmoothTransform:
         bound_indices += self.n * (excess > ZERO)
         margins = self.signed_margins[bound_indices]
         distance = abs(excess / (margins + margins) + ONE)
-        if distance.item(distance.argmax()) > 10:  # the reflection may reach the other parabola
+        if distance.item(distance.argmax()) > MAX_VERTEX_DISTANCE:
             vertices = (self.stacked_bounds - self.signed_margins).reshape(2, -1)
             return self._map_entries_near_bounds(reflect(x, *vertices))
         offsets = _compute_offsets(distance, margins, ONE, SINGLE_RUN)

@@ -6,10 +6,25 @@ import numpy as np
 lazy from scipy.optimize import nnls
 
 from esker import Points, Rows, State, Vector, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import MAX_VALUE
 
 MAX_SLACK = 10  # in standard deviations; a constraint with more gets no multiplier
 MIN_FITTED_COUNT = 50
 MIN_FEASIBLE_FRACTION = 0.02  # of the samples around an optimum
+MAX_ROWS_PER_TYPICAL_ROW = 3  # with fewer typical rows, all finite rows are fitted
+MIN_ROW_COUNT = 4  # for a fit of the multipliers
+MAX_WINDOW_VARIABLE_COUNT = 100  # further variables do not lengthen the window of fitted rows
+WINDOW_LEARNING_RATE = 0.3  # of ln(ω), per window of new rows
+SLACK_COST = 0.3  # per standard deviation; it favours the constraints that are nearly active
+RIDGE = 1e-6  # makes the multipliers of dependent constraints unique
+MAX_ITERATIONS_PER_COLUMN = 100  # of nnls, whose default can be too few
+MIN_RESIDUAL_SCALE = 1e-3  # keeps ω positive where the multipliers cancel all of f
+CONCAVITY_WEIGHT = 8  # where f is concave across a constraint, ω must outweigh that curvature
+INFEASIBLE_EXCESS = 0.7  # in standard deviations; a larger median violation increases ω
+MAX_LOG_WEIGHT_OFFSET = 5  # limits that increase
+STALLED_EXCESS = 100  # in standard deviations; at that limit, no feasible point is nearby
+RECOVERY_FACTOR = 100  # a violation that falls by this factor ends a stall
+MAX_LOG_WEIGHT = 600  # keeps ω and 1 / ω finite
 
 
 @stateful(
@@ -35,8 +50,9 @@ class AugmentedLagrangian:
     def start(self, state: State) -> None:
         count = state.status.constraint_layout.size
         self.recent_rows = np.empty((0, 1 + count))  # a value and its constraints in each row
-        self.max_row_count = max(state.popsize, 2 * (min(state.n, 100) + min(count, state.n)) + 4)
-        self.learning_rate = 0.3 * state.popsize / self.max_row_count
+        unknown_count = min(state.n, MAX_WINDOW_VARIABLE_COUNT) + min(count, state.n)
+        self.max_row_count = max(state.popsize, 2 * unknown_count + MIN_ROW_COUNT)
+        self.learning_rate = WINDOW_LEARNING_RATE * state.popsize / self.max_row_count
         self.multipliers = np.zeros(count)
         self.log_weights: Vector | None = None  # of ω
         self.stalled_violation = 0.0  # the minimum violation when the search stalled
@@ -45,7 +61,7 @@ class AugmentedLagrangian:
 
     @hookimpl
     def penalize(self, values: Vector, constraints: Points, state: State) -> Vector:
-        is_finite, layout = abs(values) < 1e150, state.status.constraint_layout
+        is_finite, layout = abs(values) < MAX_VALUE, state.status.constraint_layout
         if not is_finite.any():  # the constraints may still lead to a region where f is finite
             violation: Vector = layout.sum_violations(state.violations)
             return violation if violation.min() > 0 else values
@@ -91,12 +107,13 @@ class AugmentedLagrangian:
             mean_integers = grid.to_integers(state.mean[grid.columns])
             is_same = grid.to_integers(state.x[:, grid.columns]) == mean_integers
             is_typical = is_typical & is_same[:, np.isin(grid.columns, settled_columns)].all(axis=1)
-        is_representative = 3 * np.count_nonzero(is_typical) >= np.count_nonzero(is_finite)
+        max_count = MAX_ROWS_PER_TYPICAL_ROW * np.count_nonzero(is_typical)
+        is_representative = max_count >= np.count_nonzero(is_finite)
         return is_typical if is_representative and len(settled_columns) < state.n else is_finite
 
     def _detect_infeasibility(self, min_violation: float) -> bool:
         """Return whether to rank by violation alone, since no feasible point is nearby."""
-        if min_violation <= self.stalled_violation / 100:
+        if min_violation <= self.stalled_violation / RECOVERY_FACTOR:
             self.stalled_violation = 0.0
         if not self.stalled_violation and self.is_stalled and min_violation < np.inf:
             self.stalled_violation = min_violation
@@ -121,27 +138,26 @@ class AugmentedLagrangian:
             slack[order[max_count:]] = np.inf
         gamma = _fit_multipliers(f, g, slack, inequality_count)
         residual = f + g.dot(gamma)
-        # Where f is concave across a constraint, ω must outweigh that curvature.
         squares = len(g) ** 0.5 * (g * g - 1 / len(g))
         concavity = np.maximum(0, -residual.dot(squares)) / (np.vecdot(squares.T, squares.T) + 0.5)
-        residual_scale = max(float(np.linalg.norm(residual)), 1e-3) + 8 * concavity
+        residual_norm = max(float(np.linalg.norm(residual)), MIN_RESIDUAL_SCALE)
+        residual_scale = residual_norm + CONCAVITY_WEIGHT * concavity
         self.multipliers = gamma * scales[0] / scales[1:]
 
-        change = self.learning_rate * np.where(excess > 0.7, 1, -0.5)
-        self.log_weight_offsets = np.minimum(np.maximum(self.log_weight_offsets + change, 0), 5)
-        self.is_stalled = bool(np.count_nonzero((self.log_weight_offsets == 5) & (excess > 100)))
+        change = self.learning_rate * np.where(excess > INFEASIBLE_EXCESS, 1, -0.5)
+        offsets = np.minimum(np.maximum(self.log_weight_offsets + change, 0), MAX_LOG_WEIGHT_OFFSET)
+        is_stalled = (offsets == MAX_LOG_WEIGHT_OFFSET) & (excess > STALLED_EXCESS)
+        self.log_weight_offsets, self.is_stalled = offsets, bool(np.count_nonzero(is_stalled))
         target_log_weights = (
-            np.log(self.stiffness * residual_scale * scales[0])
-            - 2 * np.log(scales[1:])
-            + self.log_weight_offsets
+            np.log(self.stiffness * residual_scale * scales[0]) - 2 * np.log(scales[1:]) + offsets
         )
         if self.log_weights is None or len(centered) < self.max_row_count:
             self.log_weights = target_log_weights
         self.log_weights = self.log_weights + self.learning_rate * (
             target_log_weights - self.log_weights
         )
-        log_weights: Vector = np.maximum(self.log_weights, -600)
-        log_weights = np.minimum(log_weights, 600)
+        log_weights: Vector = np.maximum(self.log_weights, -MAX_LOG_WEIGHT)
+        log_weights = np.minimum(log_weights, MAX_LOG_WEIGHT)
         return self.multipliers, np.exp(log_weights)
 
 
@@ -153,7 +169,7 @@ def _rank_candidates(
     The equalities and the `kept_count` largest previous multipliers come first. The others follow
     by how much each would reduce the residual, so the fit converges over the generations.
     """
-    gains = -(f + g.dot(gamma)).dot(g) / np.hypot(1, 0.3 * slack)
+    gains = -(f + g.dot(gamma)).dot(g) / np.hypot(1, SLACK_COST * slack)
     kept = (-gamma).argsort(kind="stable")[:kept_count]
     gains[kept[gamma[kept] > 0]] = gains[inequality_count:] = np.inf
     order: Rows = np.where(slack < MAX_SLACK, -gains, np.inf).argsort(kind="stable")
@@ -163,11 +179,12 @@ def _rank_candidates(
 def _fit_multipliers(f: Vector, g: Points, slack: Vector, inequality_count: int) -> Vector:
     """Return the γ that minimises ‖f + g γ‖ plus a cost for slack, ≥ 0 for inequalities."""
     active = np.flatnonzero(slack < MAX_SLACK)
-    if not len(active) or len(f) < 4:
+    if not len(active) or len(f) < MIN_ROW_COUNT:
         return np.zeros(len(slack))
     active = active[slack[active].argsort(kind="stable")[: 2 * len(f)]]  # more are not identifiable
     columns = np.concatenate((active, active[active >= inequality_count]))
     signs = np.where(np.arange(len(columns)) < len(active), 1.0, -1.0)
-    system = np.concatenate((g[:, columns] * signs, np.diag(1e-6 + 0.3 * slack[columns])))
-    fit = nnls(system, np.concatenate((-f, 0 * signs)), maxiter=100 * len(columns))[0]
+    system = np.concatenate((g[:, columns] * signs, np.diag(RIDGE + SLACK_COST * slack[columns])))
+    max_iteration_count = MAX_ITERATIONS_PER_COLUMN * len(columns)
+    fit = nnls(system, np.concatenate((-f, 0 * signs)), maxiter=max_iteration_count)[0]
     return np.bincount(columns, fit * signs, len(slack)).astype(float)

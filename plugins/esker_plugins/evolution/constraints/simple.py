@@ -4,6 +4,8 @@ import numpy as np
 
 from esker import Points, State, Vector, fields, hookimpl, part, stateful
 
+SCALE_ROW_COUNT = 20  # the scales are then fixed, so that the ranking stays consistent
+
 
 @stateful("constraints.column-scales", "rows scales")
 class ColumnScales:
@@ -14,7 +16,7 @@ class ColumnScales:
         self.scales: Vector | None = None
 
     def update_scales(self, table: Points) -> Vector:
-        if self.scales is None or len(self.rows) < 20:
+        if self.scales is None or len(self.rows) < SCALE_ROW_COUNT:
             self.rows += list(table[np.isfinite(table).all(axis=1)])
             rows = np.array(self.rows or [np.zeros(table.shape[1])])
             median_deviations = np.median(abs(rows - np.median(rows, axis=0)), axis=0)

@@ -10,6 +10,8 @@ from esker_plugins.evolution.models.diagonal_decoding import DiagonalDecodingMod
 from esker_plugins.evolution.models.memory import require_memory
 from esker_plugins.evolution.numerics.paths import update_evolution_path
 
+DECOMPOSITION_LAG = 1.5  # times 1 / (n (c₁ + c_μ)); above that of "full", since C stays definite
+
 
 @stateful(
     "diagonal-decoding.gradient-estimator",
@@ -70,9 +72,8 @@ class DiagonalDecoding:
     def set_rates(self, n: int, weights: Weights) -> None:
         self.correlation_estimator.set_rates(n, weights)
         self.scale_estimator.set_rates(n, weights)
-        # The model enforces positive definiteness, so the interval can exceed that of "full".
         learning_rate = self.correlation_estimator.c_1 + self.correlation_estimator.c_mu
-        self.factorization_interval = self.lag or int(1.5 / (n * learning_rate))
+        self.factorization_interval = self.lag or int(DECOMPOSITION_LAG / (n * learning_rate))
 
     @hookimpl
     def update_covariance(

@@ -7,6 +7,14 @@ lazy from scipy.optimize import brentq
 
 from esker import Matrix, Model, Points, State, Vector, Weights, hookimpl, part, stateful
 from esker_plugins.evolution.models.factory import reject_correlation
+from esker_plugins.evolution.numerics.paths import (
+    compute_covariance_path_rate,
+    compute_default_path_rate,
+    compute_expected_norm,
+)
+from esker_plugins.evolution.selectors.ranked import compute_log_preferences
+
+MIN_DIAGONAL_FACTOR = 0.1  # so that an outlier cannot flip the sign of an entry of D
 
 
 @stateful("model.diagonal-rank-one", "diagonal vector")
@@ -66,13 +74,12 @@ class FastMovingNes:
     @hookimpl
     def select(self, state: State, values: Vector, n: int) -> Weights:
         row_count, finite_count, z = len(values), int((values < np.inf).sum()), state.z
-        preferences = np.log((row_count / 2 + 1) / np.arange(1, row_count + 1)).clip(min=0)
+        preferences = compute_log_preferences(row_count / 2 + 0.5, row_count).clip(min=0)
         weights = Weights.of(preferences)
         self.utilities = weights.positive - 1 / row_count
-        rate = (weights.mu_eff + 2) / (n + weights.mu_eff + 5)
+        rate = compute_default_path_rate(n, weights.mu_eff)
         self.sigma_path = _update_path(self.sigma_path, rate, weights, self.utilities.dot(z))
-        expected_norm = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n))
-        path_length = math.sqrt(self.sigma_path.dot(self.sigma_path)) / expected_norm
+        path_length = math.sqrt(self.sigma_path.dot(self.sigma_path)) / compute_expected_norm(n)
         if path_length >= 1:  # the movement phase
             gain = self.distance_gain * math.sqrt(min(1, row_count / n) * finite_count / row_count)
             norms = np.sqrt(np.vecdot(z, z))
@@ -98,7 +105,7 @@ class FastMovingNes:
         self, state: State, model: DiagonalRankOneModel, y: Points, weights: Weights, n: int
     ) -> None:
         mu_eff, finite_count = weights.mu_eff, int((state.values < np.inf).sum())
-        rate = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
+        rate = compute_covariance_path_rate(n, mu_eff)
         path = _update_path(self.covariance_path, rate, weights, self.utilities.dot(y))
         self.covariance_path = path
         c_1 = max(0, n - 5) / 3 / ((n + 1.3) ** 2 + mu_eff) * finite_count / len(y)
@@ -109,7 +116,7 @@ class FastMovingNes:
             np.append(eta * self.utilities, c_1),
         )
         v = model.vector = model.vector + t
-        diagonal = model.diagonal * np.maximum(1 + s, 0.1)  # an outlier must not flip a sign
+        diagonal = model.diagonal * np.maximum(1 + s, MIN_DIAGONAL_FACTOR)
         log_determinant = np.log(diagonal).sum() + math.log1p(v.dot(v)) / 2
         model.diagonal = diagonal / math.exp(log_determinant / n)
 

@@ -29,6 +29,9 @@ from esker_plugins.evolution.models.low_rank import LowRankModel
 from esker_plugins.evolution.models.memory import require_memory
 from esker_plugins.evolution.numerics.paths import compute_default_path_rate, update_evolution_path
 
+MIN_COEFFICIENT_DIVISOR = 10  # replaces a smaller n, where the paper's assumption n ≫ λ fails
+MIN_COEFFICIENT = 1e-100  # the model divides by each coefficient
+
 
 @stateful("rates.matrix", "c_sigma c_1 c_mu")
 class MatrixRates(NamedTuple):
@@ -97,8 +100,8 @@ class LimitedMemory:
         reject_correlation(state.correlation)
         k = np.arange(self.vectors or compute_default_popsize(n))
         self.paths = np.zeros((len(k), n))
-        # The caps apply only where the paper's assumption n ≫ λ does not hold.
-        self.coefficients = np.maximum(1.5**-k / max(n, 10), 1e-100)
+        self.coefficients = np.maximum(1.5**-k / max(n, MIN_COEFFICIENT_DIVISOR), MIN_COEFFICIENT)
+        # The cap applies only if n is not much larger than λ.
         self.path_rates = np.minimum(popsize * 0.25**k / n, 0.5 ** (k + 1))[:, None]
         model, directions = LowRankModel(n), state.initial.directions
         if directions is not None and directions.any():

@@ -26,6 +26,9 @@ from esker_plugins.evolution.numerics.decompositions import eigh, qr
 from esker_plugins.evolution.selectors.plus import reject_single_parent
 from esker_plugins.evolution.step_sizes.natural import compute_xnes_rate
 
+MAX_UTILITY_SQUARED_NORM = 0.36  # weights with a larger one give a noisier gradient than NES's
+POSITIVE_WEIGHTS_FACTOR = 0.5  # without negative weights, the gradient has no baseline
+
 
 @stateful("covariance.xnes", "eta")
 @part
@@ -107,4 +110,5 @@ class SnesScaleUpdate:
 def _compute_rate_multiplier(weights: Weights) -> float:
     """Return 1 for the NES utilities, and less for weights that give a noisier gradient."""
     squared_norm = float(weights.signed.dot(weights.signed))
-    return min(1.0, 0.36 / squared_norm) ** 2 * (1.0 if weights.active else 0.5)
+    factor = 1.0 if weights.active else POSITIVE_WEIGHTS_FACTOR
+    return min(1.0, MAX_UTILITY_SQUARED_NORM / squared_norm) ** 2 * factor

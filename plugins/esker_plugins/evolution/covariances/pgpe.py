@@ -2,7 +2,7 @@
 
 from esker import Matrix, Model, Namespace, Points, Weights, fields, hookimpl, part, stateful
 from esker_plugins.evolution.models.diagonal import DiagonalModel
-from esker_plugins.evolution.models.factory import create_covariance_model
+from esker_plugins.evolution.models.factory import reject_correlation
 
 
 @stateful("covariance.pgpe")
@@ -23,10 +23,9 @@ class PgpeScaleUpdate:
     supports_batch = True
 
     @hookimpl
-    def create_model(
-        self, n: int, popsize: int, correlation: Matrix | None, xp: Namespace
-    ) -> Model:
-        return create_covariance_model("diagonal", n, popsize, correlation, xp)
+    def create_model(self, n: int, correlation: Matrix | None, xp: Namespace) -> Model:
+        reject_correlation(correlation)
+        return DiagonalModel(n, xp)
 
     @hookimpl
     def update_covariance(

@@ -10,7 +10,6 @@ from esker import (
     Points,
     Rows,
     Signals,
-    State,
     Vector,
     Weights,
     fields,
@@ -19,19 +18,16 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.covariances.rates import (
-    CORRELATION_LEARNING_CONFLICTS,
     RankMuWeights,
     compute_cma_rates,
     compute_separable_rates,
 )
+from esker_plugins.evolution.covariances.shaped import FullOrDiagonalUpdate
 from esker_plugins.evolution.models.diagonal import DiagonalModel
-from esker_plugins.evolution.models.factory import (
-    FullOrDiagonalModel,
-    create_covariance_model,
-    get_model_capabilities,
-    transfer_scale_to_sigma,
-)
+from esker_plugins.evolution.models.factory import FullOrDiagonalModel, create_covariance_model
 from esker_plugins.evolution.numerics.paths import update_evolution_path
+
+MAX_VARIANCE_LOSS = 0.8  # in any direction, by the negative weights between two factorisations
 
 
 @stateful("rates.cma", "c_c c_1 c_mu negative_sum lag")
@@ -45,7 +41,7 @@ class CmaRates(NamedTuple):
 
 @stateful("covariance.full", "path rates rank_mu_weights")
 @part
-class CmaCovarianceUpdate:
+class CmaCovarianceUpdate(FullOrDiagonalUpdate):
     """The rank-one and rank-μ updates of CMA-ES, and the active update if weights are negative.
 
     Hansen, The CMA Evolution Strategy: A Tutorial (2023), equations 45 to 47. With
@@ -67,8 +63,6 @@ class CmaCovarianceUpdate:
         None, "The learning rate of the rank-μ update, c_μ.", at_least=0, at_most=1
     )
 
-    every = 20
-
     def __attrs_post_init__(self) -> None:
         if self.shape == "diagonal" and (self.lag or self.factor != "cholesky"):
             raise CompositionError(
@@ -82,11 +76,7 @@ class CmaCovarianceUpdate:
 
     @property
     def provides(self) -> tuple[str, ...]:
-        return ("negative_weights", *get_model_capabilities(self.shape))
-
-    @property
-    def refuses(self) -> dict[str, str]:
-        return CORRELATION_LEARNING_CONFLICTS if self.shape == "full" else {}
+        return ("negative_weights", *super().provides)
 
     @hookimpl
     def create_model(
@@ -136,15 +126,8 @@ class CmaCovarianceUpdate:
         rows = y if negative_sum else y[..., : weights.parent_count, :]
         model.update((decay_factor, rows, row_weights, weights.parent_count, c_1, path))
 
-    @hookimpl
-    def adjust(self, model: FullOrDiagonalModel, state: State) -> None:
-        self.path = self.path * transfer_scale_to_sigma(model, state)
-
 
 def compute_factorization_interval(n: int, learning_rate: float, popsize: int) -> int:
-    """Return the number of generations for which a stale factor costs no extra evaluations.
-
-    In that interval, the negative weights remove at most 80% of the variance in any direction.
-    """
+    """Return the number of generations for which a stale factor costs no extra evaluations."""
     max_queue_length = (1.25 * n + 250) / popsize  # about as much memory as C itself
-    return max(1, int(min(0.8 / (n * learning_rate + 1e-9), max_queue_length)))
+    return max(1, int(min(MAX_VARIANCE_LOSS / (n * learning_rate + 1e-9), max_queue_length)))

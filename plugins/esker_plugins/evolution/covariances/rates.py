@@ -3,12 +3,15 @@
 import numpy as np
 
 from esker import SINGLE_RUN, Array, Namespace, Points, Rows, Weights, stateful
+from esker_plugins.evolution.numerics.paths import compute_covariance_path_rate
 
 CORRELATION_LEARNING_CONFLICTS = {
     "correlated_steps": "it would learn the sampler's own correlations, and amplify them"
 }
 # Adding ‖z‖² to it is lost in rounding, so one division leaves the positive weights exact.
 ABSORBING_OFFSET = 2.0**100
+MIN_SQUARED_NORM = 1e-100  # added to ‖z‖², which is 0 for a sample at the mean
+MAX_SEPARABLE_RATE = 0.999  # of c_1 + c_μ, so that no variance can reach 0
 
 
 def compute_cma_rates(n: int, weights: Weights) -> tuple[float, float, float]:
@@ -17,14 +20,15 @@ def compute_cma_rates(n: int, weights: Weights) -> tuple[float, float, float]:
     offset = 0.25 if weights.active else 0  # negative weights require c_μ > 0
     c_1 = 2 / ((n + 1.3) ** 2 + mu_eff)
     c_mu = 2 * max(0, offset + mu_eff + 1 / mu_eff - 2) / ((n + 2) ** 2 + mu_eff)
-    return (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n), c_1, min(1 - c_1, c_mu)
+    return compute_covariance_path_rate(n, mu_eff), c_1, min(1 - c_1, c_mu)
 
 
 def compute_separable_rates(n: int, weights: Weights) -> tuple[float, float, float]:
     """Return c_c, c_1 and c_μ for a diagonal, which can adapt (n + 2) / 3 times as fast."""
     mu_eff = weights.mu_eff
     rank_mu_term = (1 - 1 / mu_eff) * min(1, (2 * mu_eff - 1) / ((n + 2) ** 2 + mu_eff))
-    total = min(0.999, (n + 2) / 3 * (2 / (mu_eff * (n + 2**0.5) ** 2) + rank_mu_term))
+    full_rate = 2 / (mu_eff * (n + 2**0.5) ** 2) + rank_mu_term
+    total = min(MAX_SEPARABLE_RATE, (n + 2) / 3 * full_rate)
     return 4 / (n + 4), total / mu_eff, max(0, total - total / mu_eff)
 
 
@@ -56,7 +60,7 @@ class RankMuWeights:
         self.positive = xp.asarray(c_mu * weights.positive[:row_count])
         negative = c_mu * self.negative_sum * n * weights.negative
         self.numerators = xp.asarray(negative + ABSORBING_OFFSET * (c_mu * weights.positive))
-        epsilon = xp.convert_limit(1e-100)
+        epsilon = xp.convert_limit(MIN_SQUARED_NORM)
         self.offsets = xp.asarray(np.where(weights.positive > 0, ABSORBING_OFFSET, epsilon))
 
     def compute_row_weights(

@@ -18,19 +18,17 @@ from esker import (
     part,
     stateful,
 )
-from esker_plugins.evolution.covariances.rates import (
-    CORRELATION_LEARNING_CONFLICTS,
-    compute_cma_rates,
-)
-from esker_plugins.evolution.models.factory import (
-    FullOrDiagonalModel,
-    create_covariance_model,
-    get_model_capabilities,
-    transfer_scale_to_sigma,
-)
+from esker_plugins.evolution.covariances.rates import compute_cma_rates
+from esker_plugins.evolution.covariances.shaped import FullOrDiagonalUpdate
+from esker_plugins.evolution.models.factory import FullOrDiagonalModel, create_covariance_model
 from esker_plugins.evolution.numerics.blas import axpby
 from esker_plugins.evolution.numerics.paths import update_evolution_path
 from esker_plugins.evolution.selectors.plus import reject_single_parent
+
+MAX_DEFAULT_SMOOTHING = 0.7  # a larger α risks premature convergence
+MIN_DEFAULT_POPSIZE = 50  # gives 10 elites
+MIN_PARAMETER_COUNT = 8  # so that few elites get a small α in low dimensions too
+MIN_DECAY_FACTOR = 1e-6  # so that no standard deviation can reach 0
 
 
 @stateful("rates.cem", "smoothing c_c c_1")
@@ -42,7 +40,7 @@ class CemRates(NamedTuple):
 
 @stateful("covariance.refit", "path min_variances rates")
 @part
-class CemCovarianceUpdate:
+class CemCovarianceUpdate(FullOrDiagonalUpdate):
     """Move C towards the empirical covariance of the elites, as the cross-entropy method does.
 
     Rubinstein and Kroese, The Cross-Entropy Method (2004).
@@ -70,7 +68,6 @@ class CemCovarianceUpdate:
     )
     rank_one: bool = fields.flag(False, "Add the rank-one update of CMA-ES.")
 
-    every = 20
     supports_batch = True
 
     def __attrs_post_init__(self) -> None:
@@ -80,17 +77,10 @@ class CemCovarianceUpdate:
                 f'shape="{self.shape}" and rank_one={self.rank_one}. Use smoothed="variance".'
             )
 
-    @property
-    def provides(self) -> tuple[str, ...]:
-        return get_model_capabilities(self.shape)
-
-    @property
-    def refuses(self) -> dict[str, str]:
-        return CORRELATION_LEARNING_CONFLICTS if self.shape == "full" else {}
-
     @hookimpl
     def default_popsize(self, n: int) -> int:
-        return max(50, 10 * n if self.shape == "full" else 5 * compute_default_popsize(n))
+        popsize = 10 * n if self.shape == "full" else 5 * compute_default_popsize(n)
+        return max(MIN_DEFAULT_POPSIZE, popsize)
 
     @hookimpl
     def create_model(
@@ -108,7 +98,8 @@ class CemCovarianceUpdate:
     def set_rates(self, n: int, weights: Weights) -> None:
         # A fit to too few points is dominated by sampling error, which makes C degenerate.
         parameter_count = n * n / 3.5 if self.shape == "full" else n
-        smoothing = self.smoothing or min(0.7, weights.mu_eff / max(parameter_count, 8))
+        max_smoothing = weights.mu_eff / max(parameter_count, MIN_PARAMETER_COUNT)
+        smoothing = self.smoothing or min(MAX_DEFAULT_SMOOTHING, max_smoothing)
         c_c, c_1, _ = compute_cma_rates(n, weights) if self.rank_one else (0, 0, 0)
         self.rates = CemRates(min(smoothing, 1 - c_1), c_c, c_1)
 
@@ -124,7 +115,7 @@ class CemCovarianceUpdate:
         if self.rank_one:
             self.path = update_evolution_path(self.path, c_c, weights.mu_eff, state.y_mean)
         if self.smoothed == "deviation":
-            decay_factor = max(1 - smoothing, 1e-6)
+            decay_factor = max(1 - smoothing, MIN_DECAY_FACTOR)
             fitted = xp.library.sqrt(xp.weighted_sum(elite_weights, elites * elites))
             model.standard_deviations = axpby(decay_factor, model.deviations(), smoothing, fitted)
         else:
@@ -132,7 +123,3 @@ class CemCovarianceUpdate:
             model.update((decay_factor, elites, row_weights, count, c_1, self.path))
         if self.floor:
             model.apply_variance_floor(self.min_variances / state.distribution.scale**2)
-
-    @hookimpl
-    def adjust(self, model: FullOrDiagonalModel, state: State) -> None:
-        self.path = self.path * transfer_scale_to_sigma(model, state)

@@ -12,6 +12,7 @@ from esker_plugins.evolution.models.memory import require_memory
 from esker_plugins.evolution.numerics.paths import update_evolution_path
 
 ANCESTOR_COUNT = 5
+STALL_SUCCESS_RATE = 0.44  # p_thresh: above it, sigma is too small and the path would elongate C
 
 
 @stateful("covariance.cholesky", "path ancestor_values")
@@ -45,7 +46,8 @@ class SuccessCholesky:
         values, ancestors = state.population.values, self.ancestor_values
         if signals["success"]:
             ancestors.append(values.item(0))
-            self._update_after_success(model, y[0], signals.get("success_rate", 0) >= 0.44, n)
+            is_stalled = signals.get("success_rate", 0) >= STALL_SUCCESS_RATE
+            self._update_after_success(model, y[0], is_stalled, n)
         elif self.active and len(ancestors) == ANCESTOR_COUNT and values.item(-1) > ancestors[0]:
             squared_norm = z[-1].dot(z[-1])
             # The second term keeps C positive definite.

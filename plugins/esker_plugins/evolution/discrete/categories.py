@@ -8,6 +8,7 @@ from esker import Matrix, Points, State, Vector, fields, hookimpl, part, statefu
 from esker_plugins.evolution.discrete.categorical_distribution import CategoricalDistribution
 
 CHANGE_DOC = "The minimum fraction of samples in which some integer or category changes."
+TARGET_SIGNAL_TO_NOISE = 1.5  # the paper's α: the radius grows while the path exceeds it
 
 
 @stateful("categories.natural", "distribution parameter_count radius variance path")
@@ -48,7 +49,8 @@ class NaturalCategories:
         beta = self.radius / math.sqrt(self.parameter_count)
         self.path = (1 - beta) * self.path + math.sqrt(beta * (2 - beta)) * whitened / length
         self.variance = (1 - beta) ** 2 * self.variance + beta * (2 - beta)
-        growth = math.exp(beta * (np.vdot(self.path, self.path) / 1.5 - self.variance))
+        signal = np.vdot(self.path, self.path) / TARGET_SIGNAL_TO_NOISE
+        growth = math.exp(beta * (signal - self.variance))
         self.radius = min(self.radius * growth, math.sqrt(self.parameter_count))
 
 

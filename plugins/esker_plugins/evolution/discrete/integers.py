@@ -9,6 +9,12 @@ SETTLING_DEVIATION = 0.3  # in grid steps; a variable with a smaller standard de
 RELEASE_DEVIATION = 0.35  # the minimum standard deviation at the start, and after a successful move
 MAX_CYCLE_COUNT = 12  # cycles of all moves without success, until an integer-only search stops
 MAX_INTEGER = 10**15  # up to here, floats represent every integer and half-integer
+MIN_DEVIATION = 1e-3  # in grid steps; keeps a fixed variable's standard deviation positive
+MAX_DEVIATION_DIVISOR = 3  # of the range; larger steps are mostly reflected at the bounds
+MIN_SHARE_FACTOR = 0.2  # `share` halves with each cycle without success, down to this factor
+MOVE_FRACTION_WITH_CHOICES = 0.6  # if every integer is fixed; the other rows vary the choices
+# Factors on the minimum standard deviation: repeated moves in one direction lengthen the steps.
+REPEAT_FACTOR, REVERSAL_FACTOR, NO_MOVE_FACTOR = 1.6, 0.4, 0.95
 
 
 @stateful(
@@ -57,11 +63,9 @@ class Margin:
         if not (self.is_settled & (self.grid.low < self.grid.high)).any():
             return x
         free_row_count = len(x) - max(state.proposed, not state.survivors)
-        fraction = (
-            self.share * max(0.2, 0.5 ** (self.cycle_count - 1)) if self.cycle_count else self.share
-        )
+        fraction = self.share * max(MIN_SHARE_FACTOR, 0.5 ** max(self.cycle_count - 1, 0))
         if self._is_fully_settled(state):  # the other rows would all be the same point
-            fraction = 0.6 if state.domain.choices else 1.0
+            fraction = MOVE_FRACTION_WITH_CHOICES if state.domain.choices else 1.0
         self.row_credit += fraction * len(x)
         count, self.row_credit = min(int(self.row_credit), free_row_count), self.row_credit % 1
         for row in x[len(x) - count :]:
@@ -86,10 +90,8 @@ class Margin:
         direction = np.sign(integers - self.integers)
         if direction[self.is_settled].any():
             self.cycle_count = min(self.cycle_count, 1)
-        # Repeated moves in one direction lengthen a variable's steps, independently of sigma.
-        self.min_deviations *= np.where(
-            direction, np.where(direction == self.last_direction, 1.6, 0.4), 0.95
-        )
+        move_factors = np.where(direction == self.last_direction, REPEAT_FACTOR, REVERSAL_FACTOR)
+        self.min_deviations *= np.where(direction, move_factors, NO_MOVE_FACTOR)
         self.min_deviations = np.where(
             self.is_settled & (direction != 0), RELEASE_DEVIATION, self.min_deviations
         )
@@ -110,17 +112,16 @@ class Margin:
         positions = grid.to_positions(integers)
         grid_steps = grid.to_positions(integers + 1) - positions
         deviations = state.deviations[columns]
-        max_deviations = np.minimum((self.upper - self.lower) / 3, 1e15)
-        floors: Vector = np.maximum(self.min_deviations, 1e-3)
+        max_deviations = np.minimum((self.upper - self.lower) / MAX_DEVIATION_DIVISOR, MAX_INTEGER)
+        floors: Vector = np.maximum(self.min_deviations, MIN_DEVIATION)
         self.min_deviations = np.minimum(floors, max_deviations / grid_steps)
         clamped: Vector = np.maximum(deviations, self.min_deviations * grid_steps)
         clamped = np.minimum(clamped, max_deviations)
         mean = state.mean.copy()
         in_bounds = reflect(mean[columns], self.lower, self.upper)
-        mean[columns] = np.where(
-            self.is_settled | (clamped < SETTLING_DEVIATION * grid_steps), positions, in_bounds
-        )
-        self.integers, self.is_settled = integers, clamped < SETTLING_DEVIATION * grid_steps
+        is_settled = clamped < SETTLING_DEVIATION * grid_steps
+        mean[columns] = np.where(self.is_settled | is_settled, positions, in_bounds)
+        self.integers, self.is_settled = integers, is_settled
         state.signals["settled"] = columns[self.is_settled]
         if survivors := state.survivors:  # or the next update would undo the change of the mean
             x = survivors.x.copy()

@@ -5,6 +5,9 @@ from collections import deque
 from esker import State, Vector, fields, hookimpl, part, stateful
 from esker_plugins.evolution.numerics.statistics import compute_improvement_probability
 
+MIN_IMPROVEMENT_PROBABILITY = 0.58  # of newer over older values; random selection gives 0.5
+MAX_SIGMA_GROWTH = 3  # between two checks; a faster one means that sigma is too small
+
 
 @stateful("guard.anneal", "every previous_sigma")
 @part
@@ -28,8 +31,8 @@ class Anneal:
         has_ties = any(ranked.item(0) == ranked.item(len(ranked) // 2) for ranked in recent)
         if (
             not has_ties
-            and state.sigma < 3 * self.previous_sigma
-            and compute_improvement_probability(recent) < 0.58
+            and state.sigma < MAX_SIGMA_GROWTH * self.previous_sigma
+            and compute_improvement_probability(recent) < MIN_IMPROVEMENT_PROBABILITY
         ):
             state.rescale(self.factor)
         self.previous_sigma = state.sigma

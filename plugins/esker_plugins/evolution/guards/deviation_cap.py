@@ -4,6 +4,8 @@ import numpy as np
 
 from esker import Array, Namespace, State, Vector, fields, hookimpl, part, stateful
 
+MAX_CHECK_INTERVAL = 4.0  # in generations, in case a standard deviation grows unusually fast
+
 
 @stateful("guard.box-cap", "max_deviations next_check_generation")
 @part
@@ -38,6 +40,7 @@ class StandardDeviationCap:
         ratios = self.max_deviations / state.distribution.deviations
         min_ratio = xp.find_min(ratios)
         # Standard deviations seldom grow more than e-fold in a generation.
-        self.next_check_generation = state.generation + xp.min(xp.log(xp.max(min_ratio, 1.0)), 4.0)
+        interval = xp.min(xp.log(xp.max(min_ratio, 1.0)), MAX_CHECK_INTERVAL)
+        self.next_check_generation = state.generation + interval
         if xp.may_hold(min_ratio < 1):
             state.distribution.rescale_coordinates(xp.minimum(ratios, 1.0))

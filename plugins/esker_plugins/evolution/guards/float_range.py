@@ -2,6 +2,9 @@
 
 from esker import Namespace, State, Stop, hookimpl, part, stateful
 
+MAX_GROWTH = 1e100  # of a standard deviation since the start, so that its square stays finite
+MAX_DEVIATION = 1e120  # of the model, so that the entries of C stay finite
+
 OVERFLOW = Stop(
     "divergence",
     "The step size diverged. If the objective has no minimum, set bounds.",
@@ -36,7 +39,7 @@ class FloatRange:
     def adjust(self, state: State, xp: Namespace) -> Stop | None:
         deviations, growth = state.model.deviations(), state.sigma / self.sigma0
         min_deviation, max_deviation = xp.find_min(deviations), xp.find_max(deviations)
-        max_growth, limit = xp.convert_limit(1e100), xp.convert_limit(1e120)
+        max_growth, limit = xp.convert_limit(MAX_GROWTH), xp.convert_limit(MAX_DEVIATION)
         min_growth = min(1 / max_growth, xp.ulp(1.0) ** 4)  # float32 needs all of its range
         is_in_range = (1 / limit < min_deviation) & (max_deviation < limit)
         return (

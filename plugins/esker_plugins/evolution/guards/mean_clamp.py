@@ -3,17 +3,9 @@
 import math
 from collections.abc import Callable
 
-from esker import (
-    Array,
-    Namespace,
-    Points,
-    State,
-    Vector,
-    fields,
-    hookimpl,
-    part,
-    stateful,
-)
+from esker import Array, Namespace, Points, State, Vector, fields, hookimpl, part, stateful
+
+PROBE_STEPS = (0.1, 0.7)  # in standard deviations; only clipping maps both onto the bound
 
 
 @stateful("guard.tether", "lower upper")
@@ -37,7 +29,7 @@ class MeanClamp:
 
         def find_clipping_bounds(bounds: Vector, side: int) -> Array:
             bounds = xp.where(abs(bounds) < math.inf, bounds, state.mean)
-            outside = [xp.to_row(bounds + side * step * state.deviations) for step in (0.1, 0.7)]
+            outside = [xp.to_row(bounds + side * step * state.deviations) for step in PROBE_STEPS]
             near, far = (xp.get_row(preview(points), 0) == bounds for points in outside)
             return near & far
 

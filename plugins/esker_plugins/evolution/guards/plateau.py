@@ -6,6 +6,7 @@ from esker import Array, Namespace, State, Stop, Vector, fields, hookimpl, part,
 
 LARGE_SIGMA = 1e3  # from here on, sigma0 may reflect an offset in x and not the scale of f
 OVERSHOOT_RATIO = 1e4  # of the samples' excess over the best value, to that value
+OVERSHOOT_FACTOR = 0.1  # on sigma, which may then be too large by orders of magnitude
 
 FAILING = Stop(
     "failing",
@@ -81,7 +82,8 @@ class WidenOnPlateau:
         is_overshoot &= xp.logical_not(is_plateau) & (xp.find_max(state.deviations) >= 1)
         if xp.may_hold(is_overshoot) and not state.status.constraint_layout.size:
             state.mean = xp.if_else(is_overshoot, self.best_x, state.mean)
-            state.rescale(xp.if_else(is_overshoot, 0.1 * self.previous_sigma / state.sigma, 1.0))
+            factor = OVERSHOOT_FACTOR * self.previous_sigma / state.sigma
+            state.rescale(xp.if_else(is_overshoot, factor, 1.0))
 
     def _handle_plateau(
         self, value: Array, is_plateau: Array, state: State, xp: Namespace

@@ -6,6 +6,8 @@ from esker import SINGLE_RUN, Matrix, Namespace, Points, Vector, stateful
 from esker_plugins.evolution.models.update import CovarianceUpdate
 from esker_plugins.evolution.numerics.blas import axpby
 
+MIN_DECAY_FACTOR = 1e-12  # so that no variance can reach 0
+
 
 @stateful("model.identity", "standard_deviations")
 class IdentityModel:
@@ -53,7 +55,7 @@ class DiagonalModel:
     def update(self, update: CovarianceUpdate) -> None:
         decay_factor, rows, weights, _, path_weight, path = update
         xp = self.xp
-        decay_factor = xp.max(decay_factor, 1e-12)  # so that no variance can reach 0
+        decay_factor = xp.max(decay_factor, MIN_DECAY_FACTOR)
         squares = xp.weighted_sum(weights, rows * rows)
         variances = axpby(decay_factor, self.standard_deviations**2, 1.0, squares)
         if path_weight:

@@ -7,6 +7,9 @@ from esker import Matrix, Points, Vector, stateful
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.evolution.numerics.decompositions import eigh
 
+MAX_VARIANCE_LOSS = 0.75  # in any direction in one update, which keeps C positive definite
+MIN_EIGENVALUE_RATIO = 1e-17  # rounding can make a smaller eigenvalue negative
+
 
 @stateful(
     "model.diagonal-decoding", "standard_deviations correlation_root eigenvectors axis_lengths"
@@ -38,10 +41,10 @@ class DiagonalDecodingModel:
         return root @ root * np.outer(deviations, deviations)
 
     def update_correlation(self, change: Matrix) -> None:
-        """Set S² ← S (I + K) S, with K = `change` scaled so that no eigenvalue is below -0.75."""
+        """Set S² ← S (I + K) S, where K is `change`, scaled down to `MAX_VARIANCE_LOSS`."""
         identity = np.eye(len(change))
-        if run_on_one_thread(dpotrf, change.size, change + 0.75 * identity)[1]:
-            change = change * (0.75 / max(0.75, -eigh(change)[0][0]))
+        if run_on_one_thread(dpotrf, change.size, change + MAX_VARIANCE_LOSS * identity)[1]:
+            change = change * (MAX_VARIANCE_LOSS / max(MAX_VARIANCE_LOSS, -eigh(change)[0][0]))
         square = self.correlation_root @ (identity + change) @ self.correlation_root
         scales = np.sqrt(square.diagonal())
         self.standard_deviations = self.standard_deviations * scales
@@ -49,5 +52,5 @@ class DiagonalDecodingModel:
 
     def _decompose_correlation(self, correlation: Matrix) -> None:
         eigenvalues, self.eigenvectors = eigh(correlation)
-        self.axis_lengths = np.sqrt(np.maximum(eigenvalues, 1e-17 * eigenvalues[-1]))
+        self.axis_lengths = np.sqrt(np.maximum(eigenvalues, MIN_EIGENVALUE_RATIO * eigenvalues[-1]))
         self.correlation_root = (self.eigenvectors * self.axis_lengths) @ self.eigenvectors.T

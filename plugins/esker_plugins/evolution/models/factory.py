@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from esker import SINGLE_RUN, Array, CompositionError, Matrix, Namespace, Points, State, Vector
+from esker import SINGLE_RUN, CompositionError, Matrix, Namespace, Points, Vector
 from esker_plugins.evolution.models.batched_full import BatchedFullModel
 from esker_plugins.evolution.models.diagonal import DiagonalModel
 from esker_plugins.evolution.models.full import FullCovarianceModel
@@ -27,24 +27,6 @@ def create_covariance_model(
         return FullCovarianceModel(n, correlation, is_triangular)
     reject_correlation(correlation)
     return DiagonalModel(n, xp)
-
-
-def get_model_capabilities(shape: str) -> tuple[str, ...]:
-    """Return the entries of `provides` for a part with this model."""
-    return ("assignable", "correlations") if shape == "full" else ("assignable",)
-
-
-def transfer_scale_to_sigma(model: FullOrDiagonalModel, state: State) -> Array:
-    """Normalise C if its scale is far from 1. Return the factor by which each y changes."""
-    xp = state.xp
-    max_deviation, limit = xp.find_max(model.deviations()), xp.convert_limit(1e6)
-    is_far = (max_deviation <= 1 / limit) | (max_deviation >= limit)
-    if not xp.may_hold(is_far):
-        return 1.0
-    divisor = xp.if_else(is_far, max_deviation, 1.0)
-    model.divide_factor(divisor)
-    state.rescale(divisor)
-    return 1 / divisor
 
 
 def reject_correlation(correlation: Matrix | None) -> None:

@@ -12,6 +12,9 @@ MIN_TRIANGULAR_PRODUCT_COUNT = 80_000  # for fewer multiplications, the general 
 
 type OuterProductTerms = list[tuple[float, Points, Vector]]  # a coefficient, rows, row weights
 
+MIN_JITTER = 1e-15  # relative to each variance, and just above its rounding error
+MIN_VARIANCE = 1e-290  # so that the jitter also increases a variance of 0
+
 
 @stateful(
     "model.full",
@@ -91,10 +94,10 @@ class FullCovarianceModel:
         """Apply the queued updates to C, and factorise it."""
         triangle = self._apply_queue(self.covariance_lower_triangle)
         self.covariance_lower_triangle, self.queue, self.standard_deviations = triangle, [], None
-        jitter = 1e-15
+        jitter = MIN_JITTER
         while not self._try_factorization():  # rounding errors have made C indefinite
             variances = triangle.diagonal()
-            np.fill_diagonal(triangle, variances + jitter * (abs(variances) + 1e-290))
+            np.fill_diagonal(triangle, variances + jitter * (abs(variances) + MIN_VARIANCE))
             jitter *= 10
 
     def _apply_queue(self, triangle: Matrix) -> Matrix:

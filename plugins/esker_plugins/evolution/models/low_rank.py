@@ -4,6 +4,9 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from esker import Matrix, Points, Vector, stateful
+from esker_plugins.space.constants import TINY
+
+MIN_VARIANCE = 1e-16  # rounding can make a smaller one negative
 
 
 @stateful(
@@ -18,7 +21,7 @@ class LowRankModel:
     """
 
     def __init__(self, n: int) -> None:
-        self.set_vectors(np.zeros((1, n)), np.full(1, 1e-300))
+        self.set_vectors(np.zeros((1, n)), np.full(1, TINY))
 
     @property
     def directions(self) -> Points:
@@ -52,7 +55,8 @@ class LowRankModel:
             mixing = self.mixing_matrix
             inner = 2 * mixing + mixing.T @ self.gram_matrix @ mixing
             variances = 1 + np.einsum("kj,kj->j", self.vectors, inner @ self.vectors)
-            self.standard_deviations = self.isotropic_scale * np.sqrt(np.maximum(variances, 1e-16))
+            variances = np.maximum(variances, MIN_VARIANCE)
+            self.standard_deviations = self.isotropic_scale * np.sqrt(variances)
         return self.standard_deviations
 
     def matrix(self) -> Matrix:

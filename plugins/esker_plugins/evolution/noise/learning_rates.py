@@ -8,6 +8,9 @@ from esker import Matrix, Model, Request, Signals, State, Vector, fields, hookim
 from esker_plugins.evolution.models.diagonal import DiagonalModel, IdentityModel
 from esker_plugins.evolution.models.memory import require_memory
 
+MEAN_BETA, COVARIANCE_BETA = 0.1, 0.03  # the paper's learning rates of the moving averages
+MAX_RATE_CHANGE = 0.1  # the paper's γ, which limits the change of ln(η) to γ η
+
 
 @stateful("noise.adaptive-rate", "beta rate average mean_square")
 class AdaptiveRate:
@@ -26,7 +29,8 @@ class AdaptiveRate:
         if self.mean_square > signal:
             ratio = (signal - self.mean_square * beta / (2 - beta)) / (self.mean_square - signal)
             direction = min(max(ratio / (target * self.rate) - 1, -1), 1)
-            self.rate = min(1.0, self.rate * math.exp(min(0.1 * self.rate, beta) * direction))
+            log_change = min(MAX_RATE_CHANGE * self.rate, beta) * direction
+            self.rate = min(1.0, self.rate * math.exp(log_change))
         return self.rate
 
 
@@ -51,7 +55,8 @@ class LearningRateAdaptation:
     def start(self, n: int, popsize: int, state: State) -> None:
         if not is_diagonal(state.model):
             require_memory(n, popsize, matrix_count=10)
-        self.mean_rate, self.covariance_rate = AdaptiveRate(0.1), AdaptiveRate(0.03)
+        self.mean_rate = AdaptiveRate(MEAN_BETA)
+        self.covariance_rate = AdaptiveRate(COVARIANCE_BETA)
 
     @hookimpl
     def evaluate(self, trials: list[list[float]], state: State) -> Request | Vector:

@@ -7,6 +7,9 @@ import numpy as np
 from esker import Request, State, Vector, fields, hookimpl, part, stateful
 from esker_plugins.evolution.numerics.statistics import compute_improvement_probability
 
+MIN_IMPROVEMENT_PROBABILITY = 0.55  # of newer over older values; noise alone gives 0.5
+MIN_REMAINING_GENERATION_COUNT = 10  # with fewer, a larger population has no time to gain
+
 
 @stateful("noise.population", "max_popsize recent_values")
 @part
@@ -37,10 +40,10 @@ class GrowingPopulation:
         self.recent_values = [*self.recent_values, values][-2 * half_window :]
         if (
             len(self.recent_values) < 2 * half_window
-            or compute_improvement_probability(self.recent_values) > 0.55
+            or compute_improvement_probability(self.recent_values) > MIN_IMPROVEMENT_PROBABILITY
         ):
             return
         remaining_budget = state.status.budget - state.status.evaluation_count
-        if 2 * popsize <= min(self.max_popsize, remaining_budget / 10):
+        if 2 * popsize <= min(self.max_popsize, remaining_budget / MIN_REMAINING_GENERATION_COUNT):
             state.popsize, self.recent_values = 2 * popsize, []
             state.rescale(self.widening)

@@ -6,6 +6,11 @@ import numpy as np
 
 from esker import Request, Signals, State, Vector, fields, hookimpl, part, stateful
 
+SEED_LIMIT = 2**31  # a seed must fit in a program's signed 32-bit integer
+ROWS_PER_REEVALUATION = 20  # beyond the first two; more would cost evaluations for little accuracy
+UNCERTAINTY_LEARNING_RATE = 0.3  # one generation's rank changes are too noisy on their own
+SLOW_EXPONENT = 0.25  # sigma grows, and the repeats fall, more slowly than the repeats grow
+
 
 def compute_average(results: list[float]) -> float:
     """Return the mean of the finite results, or +inf if at least half failed."""
@@ -46,7 +51,7 @@ class CommonRandomNumbers:
     def evaluate(self, trials: list[list[float]], rng: np.random.Generator) -> Request | Vector:
         if trials[0]:
             return np.array([compute_average(results) for results in trials])
-        count, seeds = len(trials), rng.integers(2**31, size=self.repeats)
+        count, seeds = len(trials), rng.integers(SEED_LIMIT, size=self.repeats)
         return Request(np.repeat(range(count), self.repeats), seeds=np.tile(seeds, count))
 
 
@@ -74,8 +79,8 @@ class UncertaintyHandling:
     ) -> Request | Vector:
         count, repeats = len(trials), int(signals["repeats"])
         if not trials[0]:
-            reevaluated_rows = rng.permutation(count)[: int(2 + count / 20 + rng.random())]
-            return Request(np.repeat([*range(count), *reevaluated_rows], repeats))
+            rows = rng.permutation(count)[: int(2 + count / ROWS_PER_REEVALUATION + rng.random())]
+            return Request(np.repeat([*range(count), *rows], repeats))
         first = [compute_average(results[:repeats]) for results in trials]
         second = [compute_average(results[-repeats:]) for results in trials]
         ranks = np.argsort(np.transpose([first, second]), axis=None, kind="stable").argsort() + 1
@@ -84,17 +89,18 @@ class UncertaintyHandling:
             for row in range(count)
             if len(trials[row]) > repeats
         ]
-        self.uncertainty += 0.3 * (sum(changes) / len(changes) - self.uncertainty)
+        mean_change = sum(changes) / len(changes)
+        self.uncertainty += UNCERTAINTY_LEARNING_RATE * (mean_change - self.uncertainty)
         return np.array([compute_average(results) for results in trials])
 
     @hookimpl
     def adjust(self, signals: Signals, state: State) -> None:
         growth = 1 + 2 / (state.n + 10)
         if self.uncertainty <= 0:
-            signals["repeats"] = max(1.0, signals["repeats"] * growth**-0.25)
+            signals["repeats"] = max(1.0, signals["repeats"] * growth**-SLOW_EXPONENT)
         elif signals["repeats"] < self.most_repeats:  # beyond it, sigma would diverge
             signals["repeats"] = min(self.most_repeats, signals["repeats"] * growth)
-            state.rescale(growth**0.25)
+            state.rescale(growth**SLOW_EXPONENT)
 
 
 def _compute_excess_rank_change(first: int, second: int, count: int) -> float:

@@ -11,6 +11,9 @@ from threadpoolctl import ThreadpoolController
 
 from esker import SINGLE_RUN, Array, Namespace, Vector
 
+MAX_SERIAL_VECTOR_LENGTH = 10_000  # for a longer vector, OpenBLAS starts threads
+MIN_THREADED_ELEMENT_COUNT = 4096  # for a smaller matrix, OpenBLAS starts no threads
+
 _thread_limit_lock = threading.Lock()
 
 
@@ -21,7 +24,7 @@ def norm(x: Vector, xp: Namespace = SINGLE_RUN) -> Array:
 
 def axpby(a: float, x: Vector, b: float, y: Vector) -> Vector:
     """Return a x + b y, in a third of numpy's time for short vectors."""
-    if x.ndim > 1 or (n := len(x)) > 10_000:  # a batch, or OpenBLAS would start threads
+    if x.ndim > 1 or (n := len(x)) > MAX_SERIAL_VECTOR_LENGTH:
         return a * x + b * y
     return daxpy(y, x.copy() if a == 1.0 else dscal(a, x.copy()), n, b)  # type: ignore[call-arg]
 
@@ -32,7 +35,7 @@ def run_on_one_thread[T](function: Callable[..., T], element_count: int, *argume
     The numpy and scipy wheels each bundle a BLAS whose idle threads busy-wait. When both are in
     use, for example because the objective multiplies matrices, a call can take ten times as long.
     """
-    if element_count < 4096:  # OpenBLAS would not start threads
+    if element_count < MIN_THREADED_ELEMENT_COUNT:
         return function(*arguments)
     with _thread_limit_lock:
         thread_counts = [

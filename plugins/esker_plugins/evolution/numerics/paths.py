@@ -18,6 +18,11 @@ def compute_default_path_rate(n: int, mu_eff: float, offset: float = 5) -> float
     return (mu_eff + 2) / (n + mu_eff + offset)
 
 
+def compute_covariance_path_rate(n: int, mu_eff: float) -> float:
+    """Return c_c, the learning rate of the path for the rank-one update."""
+    return (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
+
+
 def compute_expected_norm(n: int) -> float:
     """Return χ, the expected norm of a standard normal vector."""
     return math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n))

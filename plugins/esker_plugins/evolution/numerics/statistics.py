@@ -3,6 +3,9 @@
 import numpy as np
 
 from esker import Vector, stateful
+from esker_plugins.evolution.numerics.limits import MAX_VALUE
+
+MIN_VALUE_COUNT = 8  # the quartiles of fewer values are too noisy
 
 
 def compute_improvement_probability(generations: list[Vector]) -> float:
@@ -14,14 +17,14 @@ def compute_improvement_probability(generations: list[Vector]) -> float:
 
 @stateful("statistics.recent-interquartile-range", "values")
 class RecentInterquartileRange:
-    """The interquartile range of the latest generation, padded to 8 values with earlier ones."""
+    """The interquartile range of the latest generation, padded with earlier values if needed."""
 
     def __init__(self) -> None:
         self.values: list[float] = []
 
     def update(self, values: Vector) -> float:
         """Add `values` and return the range, or 0 if no finite value is known."""
-        finite = [value for value in values.tolist() if abs(value) < 1e150]
-        self.values = (self.values + finite)[-max(8, len(finite)) :]
+        finite = [value for value in values.tolist() if abs(value) < MAX_VALUE]
+        self.values = (self.values + finite)[-max(MIN_VALUE_COUNT, len(finite)) :]
         ranked, quarter = sorted(self.values), len(self.values) // 4
         return ranked[-1 - quarter] - ranked[quarter] if ranked else 0.0

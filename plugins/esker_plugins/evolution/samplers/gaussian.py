@@ -7,6 +7,7 @@ from esker import Array, Namespace, hookimpl, part, stateful
 
 BUFFER_SIZE = 16_384  # for fewer elements, the call overhead exceeds the arithmetic
 EMPTY_BUFFER = np.empty((0, 0))
+UINT32_TO_UNIT = 2.0**-32  # maps 32 random bits to the unit interval
 
 
 @stateful("sampler.gaussian", "sample_buffer")
@@ -43,11 +44,11 @@ def sample_standard_normal(rng: np.random.Generator, count: int) -> NDArray[np.f
     bits = rng.bit_generator.random_raw((count + 1) // 2).view(np.uint32)
     radius, angle = normals = bits.astype(np.float32).reshape(2, -1)
     radius += 0.5
-    radius *= 2.0**-32  # uniform in (0, 1]
+    radius *= UINT32_TO_UNIT  # uniform in (0, 1]
     radius = np.log(radius)
     radius *= -2
     np.sqrt(radius, out=radius)
-    angle *= 2 * np.pi * 2.0**-32
+    angle *= 2 * np.pi * UINT32_TO_UNIT
     np.cos(angle, out=normals[0])
     np.sin(angle, out=normals[1])
     normals *= radius

@@ -12,6 +12,8 @@ lazy from scipy.stats import qmc
 from esker import CompositionError, Points, hookimpl, part, stateful
 
 MAX_VARIABLE_COUNT = 21_201  # the limit of scipy's direction numbers
+BUFFER_SIZE = 4096  # for fewer elements, the call overhead exceeds the arithmetic
+HALF_RESOLUTION = 2.0**-31  # of the 30-bit sequence; without this offset, 0 would map to -inf
 
 
 @stateful("sampler.sobol", "scramble_seed drawn_count sample_buffer")
@@ -42,14 +44,14 @@ class Sobol:
     @hookimpl
     def sample(self, popsize: int, n: int) -> Points:
         if len(self.sample_buffer) < popsize:
-            rows = self._draw_rows(max(popsize, 4096 // n))
+            rows = self._draw_rows(max(popsize, BUFFER_SIZE // n))
             self.sample_buffer = np.concatenate([self.sample_buffer, rows])
         z, self.sample_buffer = self.sample_buffer[:popsize], self.sample_buffer[popsize:]
         return z
 
     def _draw_rows(self, min_count: int) -> Points:
         count = 1 << (min_count - 1).bit_length()  # the sequence is balanced in powers of two
-        normals: Points = ndtri(self.engine.random(count) + 2.0**-31)  # 0 would map to -inf
+        normals: Points = ndtri(self.engine.random(count) + HALF_RESOLUTION)
         self.drawn_count += count
         return normals
 

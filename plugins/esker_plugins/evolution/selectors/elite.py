@@ -6,6 +6,8 @@ import numpy as np
 
 from esker import Vector, Weights, fields, hookimpl, part, stateful
 
+ROUNDING_TOLERANCE = 1e-9  # prevents 0.29 * 100 from rounding down to 28
+
 
 @stateful("selector.elite")
 @part
@@ -37,8 +39,7 @@ class EliteFraction:
     @hookimpl
     def select(self, values: Vector) -> Weights:
         row_count = values.shape[-1]
-        # The 1e-9 prevents 0.29 * 100 from rounding down to 28.
-        count = self.count or max(1, int(self.fraction * row_count + 1e-9))
+        count = self.count or max(1, int(self.fraction * row_count + ROUNDING_TOLERANCE))
         while self.ties and count < row_count and values[count] == values[count - 1] < np.inf:
             count += 1
         return _compute_equal_weights(count, row_count, self.survivors)

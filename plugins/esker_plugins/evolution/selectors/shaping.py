@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from esker import Vector, Weights, compute_default_popsize, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import MAX_VALUE
 
 
 class FitnessShaping:
@@ -56,7 +57,8 @@ class RawFitness(FitnessShaping):
     def select(self, values: Vector) -> Weights:
         is_finite = values < np.inf
         # A `rank` hook may have reordered the rows, and the weights must not increase with rank.
-        gaps = np.maximum.accumulate(np.where(is_finite, values, -np.inf).clip(-1e150, 1e150))
+        gaps = np.where(is_finite, values, -np.inf).clip(-MAX_VALUE, MAX_VALUE)
+        gaps = np.maximum.accumulate(gaps)
         gaps -= gaps.item(0)
         if not gaps.item(-1):  # only the failures differ, if any do
             gaps = np.maximum.accumulate(~is_finite).astype(float)

@@ -1,6 +1,7 @@
 """Weights that depend on the objective values."""
 
 from esker import Array, Namespace, Vector, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import MAX_VALUE
 
 
 @stateful("selector.softmax")
@@ -21,7 +22,7 @@ class Softmax:
 
     @hookimpl
     def select(self, values: Vector, xp: Namespace) -> Array:
-        limit = xp.convert_limit(1e150)
+        limit = xp.convert_limit(MAX_VALUE)
         # A `rank` hook may have reordered the rows, and the weights must not increase with rank.
         gaps = xp.accumulate_max(xp.clip(values, -limit, limit))
         gaps = gaps - xp.get_item(gaps, 0)

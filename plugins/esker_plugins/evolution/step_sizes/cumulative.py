@@ -17,6 +17,7 @@ from esker_plugins.evolution.selectors.plus import reject_single_parent
 PATH_LENGTH_CONFLICTS = {
     "correlated_steps": "it compares the path length with that of independent steps",
 }
+MAX_SQUARED_PATH_RATE = 0.5  # the rate of `SquaredPathStepSize` assumes n ≫ λ
 
 
 @stateful("rates.csa", "mu_eff c_sigma d_sigma chi")
@@ -107,6 +108,6 @@ class SquaredPathStepSize:
     def update_step_size(
         self, sigma: float, z_mean: Vector, weights: Weights, n: int, popsize: int
     ) -> float:
-        rate = min(0.5, 2 * popsize / n)  # the paper assumes n ≫ λ
+        rate = min(MAX_SQUARED_PATH_RATE, 2 * popsize / n)
         self.path = path = update_evolution_path(self.path, rate, weights.mu_eff, z_mean)
         return sigma * math.exp(min(1.0, rate / 2 * (path.dot(path) / n - 1)))

@@ -7,6 +7,8 @@ import numpy as np
 
 from esker import Points, Weights, compute_default_popsize, fields, hookimpl, part, stateful
 
+MAX_MU_EFF_FRACTION = 0.4  # of the default popsize; the paper's populations stay below it
+
 
 @stateful("rates.xnes", "eta")
 class XnesRates(NamedTuple):
@@ -35,8 +37,7 @@ class NaturalStepSize:
         if self.rates_from == "xnes":
             self.weights, eta = weights.signed, compute_xnes_rate(n)
         else:
-            # The cap applies only to populations that are larger than those in the paper.
-            mu_eff = min(weights.mu_eff, 0.4 * compute_default_popsize(n))
+            mu_eff = min(weights.mu_eff, MAX_MU_EFF_FRACTION * compute_default_popsize(n))
             self.weights, eta = weights.positive, mu_eff / math.log(max(n, 2))
         self.rates = XnesRates(eta)
 

@@ -7,6 +7,9 @@ import numpy as np
 from esker import Model, Points, Rows, Signals, State, Vector, fields, hookimpl, part, stateful
 from esker_plugins.evolution.selectors.plus import reject_single_parent
 
+MIN_SHIFT = 1e-6  # in units of sigma; a smaller shift of the mean has no reliable direction
+STATIONARY_DECAY = 0.5  # of ln(sigma) in n generations in which the mean finds no improvement
+
 
 @stateful("step-size.tpa", "smoothed_score previous_mean forward_row is_mean_stationary")
 @part
@@ -41,7 +44,8 @@ class TwoPointStepSize:
     ) -> Points | None:
         shift, row = (mean - self.previous_mean) / scale, state.population.proposed
         self.previous_mean, self.forward_row = mean, None
-        self.is_mean_stationary = state.generation > 0 and not np.count_nonzero(abs(shift) > 1e-6)
+        has_moved = np.count_nonzero(abs(shift) > MIN_SHIFT)
+        self.is_mean_stationary = state.generation > 0 and not has_moved
         if self.is_mean_stationary or not state.generation or row + 2 > state.popsize:
             return None
         z = model.whiten(shift[None])
@@ -51,8 +55,8 @@ class TwoPointStepSize:
 
     @hookimpl
     def update_step_size(self, sigma: float, order: Rows, n: int) -> float:
-        if self.forward_row is None:  # a stationary mean implies no improvement at this sigma
-            return sigma * math.exp(-0.5 / n) if self.is_mean_stationary else sigma
+        if self.forward_row is None:
+            return sigma * math.exp(-STATIONARY_DECAY / n) if self.is_mean_stationary else sigma
         rows = order.tolist()
         rank_difference = rows.index(self.forward_row + 1) - rows.index(self.forward_row)
         score = math.copysign(math.sqrt(abs(rank_difference) / (len(rows) - 1)), rank_difference)

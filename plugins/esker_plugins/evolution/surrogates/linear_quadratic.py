@@ -5,8 +5,15 @@ import math
 import numpy as np
 
 from esker import Points, Request, Signals, State, Vector, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 from esker_plugins.evolution.surrogates import quadratic
-from esker_plugins.evolution.surrogates.model import QuadraticModel
+from esker_plugins.evolution.surrogates.model import MIN_ROW_COUNT, QuadraticModel
+
+INITIAL_FRACTION = 0.02  # of a generation, evaluated before the first comparison, as in the paper
+MIN_COMPARED_COUNT = 15  # Kendall's τ of fewer points is too noisy
+MIN_INCREMENTAL_TAU = 0.7  # with `gives_up`, a lower τ requests all remaining points at once
+MAX_FAILURE_TAU = 0.9  # a higher τ is no failure, even if every point was evaluated
+MAX_SKIP_COUNT = 3  # generations without a fit, so that the model is still tried again
 
 
 @stateful(
@@ -68,21 +75,21 @@ class LinearQuadratic:
         model.fit_coefficients(state)
         evaluated_count = count - len(self.unevaluated_rows)
         signals["agreement"] = tau = model.compute_agreement(
-            max(15, int(min(1.2 * evaluated_count, 0.75 * count)))
+            max(MIN_COMPARED_COUNT, int(min(1.2 * evaluated_count, 0.75 * count)))
         )
-        has_failed = not abs(values).max() < 1e100  # the model cannot predict failures
+        has_failed = not abs(values).max() < MAX_FITTED_VALUE  # the model cannot predict failures
         if self.unevaluated_rows and (tau < self.agreement or has_failed):
-            needs_all_rows = has_failed or (self.gives_up and tau < 0.7)
+            needs_all_rows = has_failed or (self.gives_up and tau < MIN_INCREMENTAL_TAU)
             return self._request_best_rows(
                 count if needs_all_rows else math.ceil(evaluated_count / 2)
             )
         self.minimum = model.find_minimum(state)
         self.failure_count = (
             self.failure_count + 1
-            if self.gives_up and not self.unevaluated_rows and tau <= 0.9
+            if self.gives_up and not self.unevaluated_rows and tau <= MAX_FAILURE_TAU
             else 0
         )
-        self.skip_count = min(max(self.failure_count - 1, 0), 3)
+        self.skip_count = min(max(self.failure_count - 1, 0), MAX_SKIP_COUNT)
         if not self.unevaluated_rows:
             return np.ravel(trials)
         return model.predicted + float(self.best_value - model.predicted.min())
@@ -94,7 +101,9 @@ class LinearQuadratic:
             self.requested_rows, self.unevaluated_rows = self.unevaluated_rows, []
             return Request(self.requested_rows)
         self.model.fit_coefficients(state)
-        initial_count = int(1 + max(0.02 * count, 4 - len(self.model.values)))
+        initial_count = int(
+            1 + max(INITIAL_FRACTION * count, MIN_ROW_COUNT + 1 - len(self.model.values))
+        )
         return self._request_best_rows(max(initial_count, count // 2 if self.failure_count else 0))
 
     def _request_best_rows(self, count: int) -> Request:

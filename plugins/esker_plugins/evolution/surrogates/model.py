@@ -6,7 +6,15 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from esker import Points, State, Vector, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 from esker_plugins.evolution.surrogates import quadratic
+
+MIN_ROW_COUNT = 3  # for a fit
+FITTED_FRACTION = 0.75  # of the points; the worst ones would dominate the fit
+MIN_ROWS_PER_TERM = 1.1  # so that the fit is overdetermined
+MAX_ROW_WEIGHT = 20  # of the best point; the weights decrease linearly to 1
+MAX_COORDINATE = 1e20  # so that the normal equations stay finite
+MAX_STEP_LENGTH = 100  # to the model's minimiser, in typical norms of a sample
 
 
 @stateful(
@@ -24,24 +32,25 @@ class QuadraticModel:
         self.coefficients: Vector | None = None
 
     def add_points(self, x: Points, values: Vector) -> None:
-        is_finite = abs(values) < 1e100
+        is_finite = abs(values) < MAX_FITTED_VALUE
         self.x = np.concatenate((self.x, x[is_finite]))[-self.max_row_count :]
         self.values = np.concatenate((self.values, values[is_finite]))[-self.max_row_count :]
 
     def fit_coefficients(self, state: State) -> None:
-        """Fit the best 75% of the points, with weights that decrease from 20 to 1."""
+        """Fit the best points, with weights that decrease with the rank."""
         self.coefficients = None
-        if (row_count := len(self.values)) < 3:
+        if (row_count := len(self.values)) < MIN_ROW_COUNT:
             return
-        fitted_count = max(3, int(0.75 * row_count))
+        fitted_count = max(MIN_ROW_COUNT, int(FITTED_FRACTION * row_count))
         term_count = max(
-            (term_count for term_count in self.term_counts if fitted_count >= 1.1 * term_count),
+            (count for count in self.term_counts if fitted_count >= MIN_ROWS_PER_TERM * count),
             default=self.term_counts[0],
         )
         z = state.model.whiten((np.concatenate((self.x, state.x)) - state.mean) / state.scale)
-        design = quadratic.build_design_matrix(np.minimum(np.maximum(z, -1e20), 1e20), term_count)
+        z = np.minimum(np.maximum(z, -MAX_COORDINATE), MAX_COORDINATE)
+        design = quadratic.build_design_matrix(z, term_count)
         best = self.values.argsort()[:fitted_count]
-        weights = 20 - 19 / fitted_count * np.arange(fitted_count)
+        weights = MAX_ROW_WEIGHT - (MAX_ROW_WEIGHT - 1) / fitted_count * np.arange(fitted_count)
         differences = self.values[best] - self.values.item(best[0])
         self.coefficients = quadratic.fit_coefficients(
             design.take(best, 1) * weights, differences * weights
@@ -66,8 +75,7 @@ class QuadraticModel:
         step, typical_norm = -gradient if is_indefinite else step, math.sqrt(state.n)
         if not 0 < (length := math.hypot(*step.ravel().tolist())) < math.inf:
             return None
-        step = (
-            step / length * (2 * typical_norm if is_indefinite else min(length, 100 * typical_norm))
-        )
+        max_length = MAX_STEP_LENGTH * typical_norm
+        step = step / length * (2 * typical_norm if is_indefinite else min(length, max_length))
         point: Points = state.mean + state.scale * state.model.transform(step[None])
         return point

@@ -8,6 +8,9 @@ from scipy.linalg.lapack import dposv
 
 from esker import Matrix, Points, Rows, Vector
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
+from esker_plugins.space.constants import TINY
+
+RIDGE = 1e-12  # relative to the diagonal; it makes an underdetermined fit unique
 
 
 def count_terms(n: int) -> tuple[int, int, int]:
@@ -40,8 +43,8 @@ def compute_derivatives(coefficients: Vector, n: int) -> tuple[Vector, Matrix]:
 def _solve_normal_equations(design: Points, values: Vector) -> Vector:
     normal = dsyrk(1.0, design.T, trans=1)
     diagonal = normal.ravel("K")[:: len(normal) + 1]
-    diagonal *= 1 + 1e-12
-    diagonal += 1e-300
+    diagonal *= 1 + RIDGE
+    diagonal += TINY
     _, coefficients, failed = dposv(normal, design.dot(values), 0, 1, 1)  # type: ignore[call-arg]
     solution: Vector = np.zeros(len(design)) if failed else coefficients
     return solution
@@ -52,6 +55,6 @@ def _get_factor_indices(n: int, count: int) -> tuple[Rows, Rows]:
     """For each term, return the indices of the two of (1, z₁, ..., zₙ) whose product it is."""
     indices = np.arange(1, n + 1)
     first, second = np.triu_indices(n if count > 2 * n + 1 else 0, 1)
-    return np.r_[0, 0 * indices, indices, first + 1][:count], np.r_[
-        0, indices, indices, second + 1
-    ][:count]
+    first = np.r_[0, 0 * indices, indices, first + 1]
+    second = np.r_[0, indices, indices, second + 1]
+    return first[:count], second[:count]

@@ -5,6 +5,14 @@ from collections import deque
 
 from esker import State, Stop, Vector, hookimpl, part, stateful
 
+MIN_WINDOW = 120  # in generations, as in the tutorial
+MIN_WINDOW_EVALUATION_COUNT = 1200  # so that a popsize below 10 gets as many evaluations as 10
+MAX_WINDOW = 20_000  # in generations, as in the tutorial
+NOISY_WINDOW_FACTOR = 10  # noise hides slow progress
+COMPARED_FRACTION = 0.3  # at each end of the window, as in the tutorial
+NEGLIGIBLE_IMPROVEMENT = 1e-6  # in half a window, relative to |f| and to the total improvement
+MIN_DECAY_RATIO = 1.2  # of successive improvements; a converging run has a larger one
+
 
 @stateful(
     "terminator.stagnation",
@@ -23,14 +31,14 @@ class Stagnation:
     @hookimpl
     def start(self, n: int, popsize: int, history: deque[Vector], state: State) -> bool:
         self.every = history.maxlen or 1  # so that each generation is seen once
-        # With a popsize below 10, the window spans as many evaluations as with 10.
-        self.min_window = math.ceil(max(120, 1200 / popsize) + 30 * n / popsize)
-        if "noise" in state.filled_slots:  # noise hides slow progress
-            self.min_window *= 10
+        base_window = max(MIN_WINDOW, MIN_WINDOW_EVALUATION_COUNT / popsize)
+        self.min_window = math.ceil(base_window + 30 * n / popsize)
+        if "noise" in state.filled_slots:
+            self.min_window *= NOISY_WINDOW_FACTOR
         # Until then, progress may be slow because C is still adapting.
         self.adaptation_generation_count = (5000 + 100 * n * n) / popsize
-        self.best_values: deque[float] = deque(maxlen=20_000)
-        self.median_values: deque[float] = deque(maxlen=20_000)
+        self.best_values: deque[float] = deque(maxlen=MAX_WINDOW)
+        self.median_values: deque[float] = deque(maxlen=MAX_WINDOW)
         self.best_value, self.best_generation = math.inf, 0
         self.initial_value = math.inf
         return not state.xp.is_batched  # each run would need windows of its own length
@@ -66,11 +74,11 @@ class Stagnation:
         oldest = self.best_values[-window]
         middle = self.best_values[-window // 2]
         newest = self.best_values[-1]
-        threshold = 1e-6 * min(abs(newest), self.initial_value - newest)
-        return 0 < oldest - middle < 1.2 * (middle - newest) < threshold
+        threshold = NEGLIGIBLE_IMPROVEMENT * min(abs(newest), self.initial_value - newest)
+        return 0 < oldest - middle < MIN_DECAY_RATIO * (middle - newest) < threshold
 
 
 def _has_improved(series: list[float]) -> bool:
-    """Return whether the median of the newest 30% is below that of the oldest."""
-    count = math.ceil(0.3 * len(series))
+    """Return whether the median of the newest values is below that of the oldest."""
+    count = math.ceil(COMPARED_FRACTION * len(series))
     return sorted(series[-count:])[count // 2] < sorted(series[:count])[count // 2]

@@ -20,6 +20,12 @@ from esker import (
 )
 from esker_plugins.evolution.terminators.common import RESTART_ADVICE, compute_check_interval
 
+RARE_CHECK_FACTOR = 4  # on the check interval, for criteria that are costly and seldom met
+MIN_DISTANCE = 1e-30  # from x0, in units of sigma0, for an x0 that is the optimum
+COARSE_FACTOR = 1e6  # on the tolerance; a larger standard deviation relative to x is not converged
+COORDINATE_STEP, AXIS_STEP = 0.2, 0.1  # in standard deviations, as in Hansen's tutorial
+DIVERGING_GROWTH = 1e6  # of a standard deviation; such a run is left to `Divergence`
+
 
 @stateful("terminator.tolx", "every x0 initial_deviations thresholds")
 @part
@@ -56,11 +62,10 @@ class TolX:
         if not xp.may_hold(xp.logical_not(is_large)):
             return None
         shift = xp.get_row(preview(xp.to_row(mean)), 0) - self.x0
-        # The floor is for an x0 that is the optimum.
-        distance = xp.max(1e-30, xp.find_max(abs(shift) / self.initial_deviations))
+        distance = xp.max(MIN_DISTANCE, xp.find_max(abs(shift) / self.initial_deviations))
         is_large |= xp.any(deviations >= self.thresholds * distance)
         # After a huge sigma0 and a long distance, both thresholds can exceed x itself.
-        is_coarse = deviations > 1e6 * self.tolerance * xp.maximum(abs(mean), 1.0)
+        is_coarse = deviations > COARSE_FACTOR * self.tolerance * xp.maximum(abs(mean), 1.0)
         is_large |= xp.any(is_coarse & (self.thresholds < np.inf))
         message = f"Converged: the step size shrank by a factor of {self.tolerance:g}."
         return state.stop_if(xp.logical_not(is_large), Stop("tolx", f"{message} {RESTART_ADVICE}"))
@@ -95,16 +100,16 @@ class NoEffect:
 
     @hookimpl
     def start(self, history: deque[Vector]) -> None:
-        self.every = 4 * compute_check_interval(history)
+        self.every = RARE_CHECK_FACTOR * compute_check_interval(history)
         self.has_varied: Array = False
 
     @hookimpl
     def terminate(self, mean: Vector, state: State, xp: Namespace) -> Stop | None:
         if self.along == "coordinate":
-            is_lost = xp.any(mean + 0.2 * state.deviations == mean)
+            is_lost = xp.any(mean + COORDINATE_STEP * state.deviations == mean)
         else:
             unit = xp.to_row(xp.create_vector(state.n, 0.0))
-            unit[..., state.generation // self.every % state.n] = 0.1
+            unit[..., state.generation // self.every % state.n] = AXIS_STEP
             is_lost = xp.logical_not(
                 xp.any(mean + state.scale * state.model.transform(unit) != mean)
             )
@@ -134,7 +139,7 @@ class Condition:
 
     @hookimpl
     def start(self, deviations: Vector, history: deque[Vector]) -> None:
-        self.every = 4 * compute_check_interval(history)
+        self.every = RARE_CHECK_FACTOR * compute_check_interval(history)
         self.initial_deviations = deviations
 
     @hookimpl
@@ -146,7 +151,7 @@ class Condition:
         indices = xp.create_range(state.generation, state.generation + state.n)
         u = xp.library.sin(indices**2.0)  # pseudo-random
         z = xp.get_row(model.whiten(xp.to_row(model.deviations() * (1.4 * u))), 0)
-        is_diverging = xp.any(deviations > 1e6 * self.initial_deviations)
+        is_diverging = xp.any(deviations > DIVERGING_GROWTH * self.initial_deviations)
         is_singular = (xp.vecdot(z, z) >= self.limit) & xp.logical_not(is_diverging)
         message = f"The condition number of the covariance exceeded {self.limit:g}."
         advice = "Some variables may be redundant: fix one, or run again from the result."

@@ -10,6 +10,9 @@ from esker_plugins.evolution.terminators.common import (
     has_full_history,
 )
 
+MIN_ULP_COUNT = 4  # a smaller range of values is rounding error
+MAX_GENERATIONS_PER_TIE = 8  # rarer ties with the best value do not indicate a flat minimum
+
 
 @stateful("terminator.tolfun", "every is_discrete initial_value previous_sigma")
 @part
@@ -40,15 +43,13 @@ class TolFun:
         worst = xp.get_item(values, values.shape[-1] // 2 if self.is_discrete else -1)
         # The improvement ignores an offset in f, and |f| ignores a poor x0.
         magnitude = xp.min(abs(best), self.initial_value - best)
-        threshold = xp.max(4 * xp.ulp(best), self.tolerance * magnitude)
+        threshold = xp.max(MIN_ULP_COUNT * xp.ulp(best), self.tolerance * magnitude)
         is_candidate = is_narrowing & (worst - best <= threshold) & (threshold < math.inf)
         if not xp.may_hold(is_candidate):
             return None
         recent = xp.collect_items(history, 0)
         value_range = xp.max(xp.find_max(recent), worst) - xp.min(xp.find_min(recent), worst)
-        is_converged = (value_range > 0) & (
-            value_range <= threshold
-        )  # no difference at all is a plateau
+        is_converged = (value_range > 0) & (value_range <= threshold)  # a range of 0 is a plateau
         message = "Converged: the values differ by less than the tolerance."
         stop = Stop("tolfun", f"{message} {RESTART_ADVICE}")
         return state.stop_if(is_candidate & is_converged & has_full_history(state), stop)
@@ -86,7 +87,8 @@ class EqualValues:
         is_stalled &= xp.any(xp.collect_items(history, -1) > best)
         # A surviving parent also repeats its value, but only a flat minimum gives ties.
         seconds = xp.collect_items([ranked for ranked in history if ranked.shape[-1] > 1], 1)
-        is_stalled &= xp.sum(xp.where(seconds == best, 1.0, 0.0)) > len(history) // 8
+        tie_count = xp.sum(xp.where(seconds == best, 1.0, 0.0))
+        is_stalled &= tie_count > len(history) // MAX_GENERATIONS_PER_TIE
         message = f"Converged: the best value was the same in {len(history)} generations."
         return state.stop_if(is_stalled, Stop("equal_values", f"{message} {RESTART_ADVICE}"))
 
