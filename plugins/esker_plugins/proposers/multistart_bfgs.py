@@ -32,8 +32,8 @@ TIE_TOLERANCE = 1e-9  # relative; two minima this close are the same
 
 @stateful(
     "opening.bfgs",
-    "context report initial successor_start solver bfgs_count search_count minima is_smooth best_search_value "
-    "initial_value value_before_trial has_tried",
+    "context report initial successor_start solver bfgs_count search_count minima "
+    "is_smooth best_search_value initial_value value_before_trial has_tried",
     version=2,
 )
 @part

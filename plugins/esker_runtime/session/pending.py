@@ -93,7 +93,7 @@ class PendingPoints:
         self.result_routes.update((i, self.routes.pop(i)) for i in evaluations.ids)
 
     def pop_results(self, constraint_count: int) -> list[Result]:
-        """Return the waiting results by batch. Those of no phase come first, to join its ranking."""
+        """Return the waiting results by batch. Those of no phase come first, to join a ranking."""
         table = Evaluations.concatenate(self.results).fill_constraints(constraint_count)
         groups: dict[Batch | None, list[tuple[int, int]]] = {}
         for point_id, index in sorted(zip(table.ids, range(len(table)), strict=True)):
