@@ -9,14 +9,8 @@ import click
 from esker import InputError
 from esker_cli.formats.output import print_table
 from esker_runtime.plotting.quantities import format_time
-from esker_runtime.storage.store.entries import open_store
-from esker_runtime.storage.store.table import (
-    Row,
-    TableLayout,
-    iterate_corrected_rows,
-    iterate_front_rows,
-    iterate_rows,
-)
+from esker_runtime.storage.store.entries import Entry, open_store, read_front_entries
+from esker_runtime.storage.store.table import TableLayout, iterate_corrected_rows, iterate_rows
 
 
 @click.command("export")
@@ -35,7 +29,7 @@ def export_command(
         if front and not variables.objectives:
             raise InputError(f'"{store}" has one objective, so it has no front. Remove --front.')
         if front:
-            rows = iterate_front_rows(db, variables)
+            rows: Iterable[Entry] = read_front_entries(db, variables)
         elif corrections:
             rows = iterate_corrected_rows(db, variables)
         else:
@@ -44,7 +38,7 @@ def export_command(
         print_table(list(layout.types), _format_rows(layout, rows), as_json)
 
 
-def _format_rows(layout: TableLayout, rows: Iterable[Row]) -> Iterator[list[Any]]:
+def _format_rows(layout: TableLayout, rows: Iterable[Entry]) -> Iterator[list[Any]]:
     """Only a failure has the value "nan". Any other missing number is an empty cell."""
     indices = {column: index for index, column in enumerate(layout.types)}
     time_index = indices[layout.own_columns["time"]]

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -101,7 +101,6 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
     True
     """
     objective, pool, pool_evaluator = _create_objective(f, options), None, None
-    f = objective.f
     with ExitStack() as stack:
         workers, executor, timeout = options.workers, options.executor, options.timeout
         if timeout is not None:
@@ -112,11 +111,11 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
             options = attrs.evolve(options, workers=pool.size)
         session = open_session(options)
         optimizer = stack.enter_context(Optimizer.from_session(session))
-        if names := getattr(f, "constraint_names", None):
+        if names := getattr(objective.f, "constraint_names", None):
             session.problem = attrs.evolve(session.problem, constraint_names=names)
         if options.store is not None:
-            evaluate = partial(_evaluate_stored_point, session, objective, pool)
-            verify_objective(session, f, evaluate if options.verify else None)
+            evaluate = partial(_evaluate_stored_point, session, objective, pool, itertools.count())
+            verify_objective(session, objective.f, evaluate, options.verify)
         elif options.callback is None:  # only a callback could call `correct`
             session.evaluation_log.discard()
         if options.progress:
@@ -153,10 +152,11 @@ def _abort_run(session: Session, error: BaseException) -> None:
 
 
 def _evaluate_stored_point(
-    session: Session, objective: Objective, pool: Any, x: Any, seed: int
+    session: Session, objective: Objective, pool: Any, seeds: Iterator[int], x: Any
 ) -> Evaluation:
+    """Each call has another seed, so that a function of a seed is compared as a noisy one."""
     try:
-        return evaluate_uncounted(objective, pool, x, seed)
+        return evaluate_uncounted(objective, pool, x, next(seeds))
     except BaseException as error:
         annotate_exception(error, x)
         _abort_run(session, error)

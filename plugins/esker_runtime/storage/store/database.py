@@ -118,8 +118,9 @@ class Database:
     def is_current_format(self) -> bool:
         return bool(self.query_scalar("PRAGMA user_version") == FORMAT)
 
-    def has_key(self, key: str) -> bool:
-        return bool(self.query_scalar("SELECT 1 FROM meta WHERE key = ?", key))
+    def get_optional(self, key: str) -> Any:
+        """Return an empty dict if `key` is missing."""
+        return self.get(key) if self.query_scalar("SELECT 1 FROM meta WHERE key = ?", key) else {}
 
     def get(self, key: str) -> Any:
         row = self("SELECT value, crc32 FROM meta WHERE key = ?", key).fetchone()
@@ -245,11 +246,6 @@ class WritableDatabase(Database):
             for statement in FORMAT_2_MIGRATION.split(";"):
                 self(statement)
             self(f"PRAGMA user_version = {FORMAT}")
-
-    def put_snapshot(self, data: bytes) -> None:
-        """This also migrates a store of an earlier format."""
-        self.migrate_schema()
-        self.put_blob("snapshot", data)
 
     def put(self, key: str, value: Any) -> None:
         text = json.dumps(value)

@@ -12,17 +12,20 @@ from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.storage.store.database import Database, ReadOnlyDatabase
 from esker_runtime.storage.store.variables import Variables
 
+STATUS_COLUMN = "iif(violation ISNULL, 'failed', iif(violation, 'infeasible', 'feasible'))"
+
 
 class Entry(NamedTuple):
+    number: int  # in the order of arrival, from 1
     batch: int  # the same for the evaluations of one `tell`
     id: int | None
-    x: Any
-    evaluation: Evaluation
     violation: float | None  # None for a failure
     time: float
+    status: str  # "feasible", "infeasible", "failed", "pending" or "cancelled"
+    x: Any
+    evaluation: Evaluation
     duration: float | None = None  # in seconds, if esker ran the evaluation
     asked_x: Any = None  # the point that was issued, if another one was evaluated
-    number: int = 0  # in the order of arrival, from 1
 
 
 @contextmanager
@@ -40,24 +43,10 @@ def read_entries(
     db: Database, variables: Variables, where: str, *arguments: Any, table: str = "evaluations"
 ) -> Iterator[Entry]:
     newer_columns = "duration, asked_x, outputs" if db.is_current_format() else "NULL, NULL, NULL"
-    columns = f"number, batch, id, x, value, violation, error, time, {newer_columns}"
-    rows = db(
-        f"SELECT {columns}, constraints, equalities, info FROM {table} WHERE {where}", *arguments
-    )
-    for (
-        number,
-        batch,
-        point_id,
-        x,
-        value,
-        violation,
-        error,
-        time,
-        duration,
-        asked_x,
-        outputs,
-        *texts,
-    ) in rows:
+    leading_columns = f"number, batch, id, violation, time, {STATUS_COLUMN}"  # as in `Entry`
+    columns = f"{leading_columns}, x, value, error, {newer_columns}, constraints, equalities, info"
+    for row in db(f"SELECT {columns} FROM {table} WHERE {where}", *arguments):
+        x, value, error, duration, asked_x, outputs, *texts = row[6:]
         inequalities, equalities, info = [text and db.parse_json(text) for text in texts]
         try:
             value = math.nan if value is None else float(value)
@@ -69,7 +58,7 @@ def read_entries(
                 evaluation.residuals = np.frombuffer(outputs, "<f8")
         except (ValueError, TypeError, LookupError) as cause:
             raise db.make_corruption_error(cause) from None
-        yield Entry(batch, point_id, x, evaluation, violation, time, duration, asked_x, number)
+        yield Entry._make((*row[:6], x, evaluation, duration, asked_x))
 
 
 def read_added_ids(db: Database) -> dict[int, int]:
@@ -135,6 +124,5 @@ def read_cancelled_points(db: Database, variables: Variables) -> list[tuple[int,
 
 def read_output_limits(db: Database) -> dict[str, dict[str, float]]:
     """Return the limits of the named outputs, from the problem file or from the `Program`."""
-    key = "objective_fingerprint"
-    program_limits = db.get(key).get("limits", {}) if db.has_key(key) else {}
+    program_limits = db.get_optional("objective_fingerprint").get("limits", {})
     return dict(db.get("problem").get("outputs") or program_limits)

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, override
+from typing import Any, override
 
 import numpy as np
 
@@ -26,29 +26,30 @@ from esker_runtime.storage.store.recovery import create_search_table
 from esker_runtime.storage.store.variables import Variables, to_json_value
 from esker_runtime.storage.store.verification import FunctionVerifier
 
-INSERT_EVALUATION = f"INSERT INTO evaluations VALUES ({', '.join('?' * 14)})"
-INSERT_STEP = "INSERT INTO steps VALUES (NULL, ?, ?, ?)"
-INSERT_CANCELLATIONS = """
-INSERT INTO cancellations SELECT id, x, ? FROM pending WHERE id IN (SELECT value FROM json_each(?))
+# In both statements, the first eight parameters are a row of `_encode_results`.
+INSERT_EVALUATION = """
+INSERT INTO evaluations (
+    x, value, violation, constraints, equalities, info, error, outputs,
+    number, batch, id, time, duration, asked_x
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif((SELECT x FROM pending WHERE id = ?), ?1))
 """
 UPDATE_EVALUATION = """
 UPDATE evaluations SET asked_x = nullif(coalesce(asked_x, x), ?1), x = ?1, value = ?2,
 violation = ?3, constraints = ?4, equalities = ?5, info = ?6, error = ?7, outputs = ?8
 WHERE number = ?9
 """
-ID_COLUMN, X_COLUMN, ASKED_X_COLUMN = 2, 3, 13
+INSERT_CANCELLATIONS = """
+INSERT INTO cancellations SELECT id, x, ? FROM pending WHERE id IN (SELECT value FROM json_each(?))
+"""
+# Every write to a store changes one of these.
+SELECT_VERSION = """
+SELECT (SELECT coalesce(max(number), 0) FROM evaluations), (SELECT max(number) FROM steps),
+(SELECT max(rowid) FROM meta)
+"""
 MIN_CHECKPOINT_INTERVAL_SECONDS = 0.5  # also about the maximum duration of a replay
 CHECKPOINT_INTERVAL_FACTOR = 20  # times the duration of the previous snapshot
 
 log = logging.getLogger("esker")
-
-
-class Position(NamedTuple):
-    """Every write to a store changes one of these."""
-
-    evaluation_count: int
-    step_count: int
-    meta_row_id: int
 
 
 class SqliteJournal(Observer):
@@ -57,11 +58,11 @@ class SqliteJournal(Observer):
     is_incremental = True
 
     def __init__(
-        self, session: Session, db: WritableDatabase, variables: Variables, is_borrowed: bool
+        self, session: Session, db: WritableDatabase, variables: Variables, is_shared: bool
     ) -> None:
         self.db, self.variables, self._session = db, variables, weakref.ref(session)
-        self._release = weakref.finalize(self, db.lock.release if is_borrowed else db.close)
-        self.position = self._read_position()
+        self._release = weakref.finalize(self, db.lock.release if is_shared else db.close)
+        self.version = db(SELECT_VERSION).fetchone()
         self.verifiers: list[FunctionVerifier] = []
         self.is_replayable = True  # the snapshot and the later steps reproduce the session
         self.has_changes = False  # since the snapshot
@@ -74,19 +75,25 @@ class SqliteJournal(Observer):
         assert session is not None
         return session
 
+    @property
+    def row_count(self) -> int:
+        """The number of stored evaluations."""
+        return int(self.version[0])
+
     def verify_function(
-        self, role: str, function: Any, evaluate: Callable[[Any], Evaluation] | None
+        self, role: str, function: Any, evaluate: Callable[[Any], Evaluation], verify: bool
     ) -> None:
-        """Without `evaluate`, the function is accepted as it is."""
+        """Raise InputError if `verify` is set and `evaluate` contradicts the stored outputs."""
         verifier = FunctionVerifier(self.db.name, self.db.path, role, function)
-        if evaluate and (note := verifier.verify(evaluate, self.variables)):
+        if verify and (note := verifier.verify(evaluate, self.variables)):
             log.info("%s", note)
             self.session.add_note(note)
         self.verifiers.append(verifier)
 
     def save_fingerprints(self) -> None:
         if not all(verifier.is_saved for verifier in self.verifiers):
-            with self._append():
+            self._ensure_replayable()
+            with self._transaction():
                 pass
 
     @override
@@ -95,8 +102,7 @@ class SqliteJournal(Observer):
             self.write_snapshot()  # it includes these points
             return
         try:
-            with self._append(step_count=1):
-                self.db(INSERT_STEP, self.position.evaluation_count, "ask", count)
+            with self._append_step("ask", count):
                 self._insert_pending(zip(ids, points, strict=True))
         except BaseException:
             self.is_replayable, self.has_changes = False, True
@@ -104,40 +110,42 @@ class SqliteJournal(Observer):
 
     @override
     def on_inject(self, run: RunView, point: Any) -> None:
-        with self._append(step_count=1):
-            x = self.variables.encode(point)
-            self.db(INSERT_STEP, self.position.evaluation_count, "inject", x)
+        with self._append_step("inject", self.variables.encode(point)):
+            pass
 
     @override
     def on_evaluations(self, run: RunView, evaluations: Evaluations) -> None:
-        rows = self._create_rows(evaluations)
-        with self._append(evaluation_count=len(rows)):
-            for row in rows if self.session.has_actual_points else ():
-                asked_x = self._read_issued_point(row[ID_COLUMN])
-                row[ASKED_X_COLUMN] = None if asked_x == row[X_COLUMN] else asked_x
+        session, batch, now, rows = self.session, self.row_count + 1, time.time(), []
+        results = zip(evaluations.ids, self._encode_results(evaluations), strict=True)
+        for number, (point_id, row) in enumerate(results, batch):
+            stored_id = None if point_id == INJECTED_ID else point_id
+            times = session.evaluation_times.get(point_id)
+            duration = times and max(0.0, times[1] - times[0])
+            asked_id = point_id if session.has_actual_points else None
+            rows.append((*row, number, batch, stored_id, now, duration, asked_id))
+        self._ensure_replayable()
+        with self._transaction():
             self.db.connection.executemany(INSERT_EVALUATION, rows)
+        self.has_changes = True
 
     @override
     def on_cancel(self, run: RunView, ids: Sequence[int]) -> None:
-        with self._append(step_count=1):
-            ids_text = json.dumps(list(map(int, ids)))
-            self.db(INSERT_STEP, self.position.evaluation_count, "cancel", ids_text)
+        ids_text = json.dumps(list(map(int, ids)))
+        with self._append_step("cancel", ids_text):
             self.db(INSERT_CANCELLATIONS, time.time(), ids_text)
 
     @override
     def on_correction(self, run: RunView, evaluations: Evaluations) -> None:
-        ((_, _, _, x, *results, _, _, outputs, _),) = self._create_rows(evaluations)
+        (point_id,), (row,) = evaluations.ids, self._encode_results(evaluations)
         # The row changes in place, so no replay may include it, or an earlier correction.
         self.write_snapshot()
-        with self._append(step_count=1):
-            point_id = evaluations.ids[0]
+        with self._append_step("correct", point_id):
             number = read_entries_by_id(self.db, self.variables, [point_id])[point_id].number
-            self.db(INSERT_STEP, self.position.evaluation_count, "correct", point_id)
             self.db("INSERT INTO corrections SELECT * FROM evaluations WHERE number = ?", number)
             self.db(
                 "UPDATE corrections SET time = ? WHERE rowid = last_insert_rowid()", time.time()
             )
-            self.db(UPDATE_EVALUATION, x, *results, outputs, number)
+            self.db(UPDATE_EVALUATION, *row, number)
         self.next_checkpoint_time = -math.inf
 
     def read_all_evaluations(self) -> Evaluations:
@@ -185,15 +193,15 @@ class SqliteJournal(Observer):
         limits = tracker.budget, session.sign * tracker.target, tracker.max_time
         settings = {"limits": limits, "absolute_sigma": session.problem.has_absolute_sigma}
         with self._transaction():
-            self.db.put_snapshot(data)
+            self.db.migrate_schema()
+            self.db.put_blob("snapshot", data)
             self.db.put_blob("history", history.getvalue())
             self.db("DELETE FROM steps")
             self.db("DELETE FROM pending")
             self._insert_pending(session.get_pending_points().items())
-            self.db.put("snapshot", {"after": self.position.evaluation_count} | settings)
+            self.db.put("snapshot", {"after": self.row_count} | settings)
             self.db.put("result", to_json_value(fields))
-            position = self._read_position()
-        self.position, self.is_replayable, self.has_changes = position, True, False
+        self.is_replayable, self.has_changes = True, False
         interval = CHECKPOINT_INTERVAL_FACTOR * ((now := time.monotonic()) - start_time)
         self.next_checkpoint_time = now + max(MIN_CHECKPOINT_INTERVAL_SECONDS, interval)
 
@@ -205,39 +213,16 @@ class SqliteJournal(Observer):
                 log.warning("Resuming will be slow. %s", error)
             self.next_checkpoint_time = math.inf
 
-    def _create_rows(self, evaluations: Evaluations) -> list[list[Any]]:
-        """Return the rows of the table `evaluations`, numbered after the stored ones."""
+    def _encode_results(self, evaluations: Evaluations) -> Iterator[tuple[Any, ...]]:
+        """Yield the columns that a correction replaces."""
         session, encode = self.session, self.variables.encode
         details = evaluations.details or map(
             Evaluation, (session.sign * evaluations.values).tolist()
         )
         points, violations = session.decode(evaluations.points), self._sum_violations(evaluations)
-        batch, now = self.position.evaluation_count + 1, time.time()
-        columns, rows = zip(evaluations.ids, points, details, violations, strict=True), []
-        for number, (point_id, x, evaluation, violation) in enumerate(columns, batch):
+        for x, evaluation, violation in zip(points, details, violations, strict=True):
             value, outputs = _encode_values(evaluation)
-            stored_id = None if point_id == INJECTED_ID else point_id
-            texts, times = _encode_details(evaluation), session.evaluation_times.get(point_id)
-            duration = times and max(0.0, times[1] - times[0])
-            rows.append(
-                [
-                    number,
-                    batch,
-                    stored_id,
-                    encode(x),
-                    value,
-                    violation,
-                    *texts,
-                    now,
-                    duration,
-                    outputs,
-                    None,
-                ]
-            )
-        return rows
-
-    def _read_issued_point(self, point_id: int) -> Any:
-        return self.db.query_scalar("SELECT x FROM pending WHERE id = ?", point_id)
+            yield encode(x), value, violation, *_encode_details(evaluation), outputs
 
     def _sum_violations(self, evaluations: Evaluations) -> list[float]:
         """Return each row's total in the constraints' own units, or NaN for a failure."""
@@ -253,18 +238,18 @@ class SqliteJournal(Observer):
         rows = ((point_id, self.variables.encode(x)) for point_id, x in points)
         self.db.connection.executemany("INSERT INTO pending VALUES (?, ?)", rows)
 
-    @contextmanager
-    def _append(self, evaluation_count: int = 0, step_count: int = 0) -> Iterator[None]:
-        """A transaction that adds so many rows for a later replay."""
+    def _ensure_replayable(self) -> None:
         if not self.is_replayable:
             self.write_snapshot()
+
+    @contextmanager
+    def _append_step(self, action: str, argument: Any) -> Iterator[None]:
+        """A transaction that records a call for a later replay."""
+        self._ensure_replayable()
         with self._transaction():
+            self.db("INSERT INTO steps VALUES (NULL, ?, ?, ?)", self.row_count, action, argument)
             yield
-        old = self.position
-        self.position = Position(
-            old.evaluation_count + evaluation_count, old.step_count + step_count, old.meta_row_id
-        )
-        self.has_changes |= bool(evaluation_count or step_count)
+        self.has_changes = True
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -274,9 +259,9 @@ class SqliteJournal(Observer):
         with self.db.transaction():
             for verifier in unsaved:
                 self.db.put(verifier.key, verifier.record)
-            position = self._read_position() if unsaved else self.position
             yield
-        self.position = position
+            version = self.db(SELECT_VERSION).fetchone()
+        self.version = version
         for verifier in unsaved:
             verifier.is_saved = True
 
@@ -289,7 +274,7 @@ class SqliteJournal(Observer):
             with self.db.transaction():
                 self.db.acquire_lock()
                 self.db.require_run()
-                if self._read_position() != self.position:
+                if self.db(SELECT_VERSION).fetchone() != self.version:
                     raise InputError(
                         f'Another run has modified the store "{self.db.name}". Create a new '
                         "Optimizer to resume from its current state."
@@ -297,13 +282,6 @@ class SqliteJournal(Observer):
         except BaseException:
             self._release()
             raise
-
-    def _read_position(self) -> Position:
-        return Position(
-            self.db.query_scalar("SELECT coalesce(max(number), 0) FROM evaluations"),
-            self.db.query_scalar("SELECT count(*) FROM steps"),
-            self.db.query_scalar("SELECT coalesce(max(rowid), 0) FROM meta"),
-        )
 
 
 def _encode_values(evaluation: Evaluation) -> tuple[float, bytes | None]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 lazy from scipy.special import stdtrit
@@ -25,11 +25,7 @@ NOISE_SAMPLE_COUNT = 8
 MAX_REPLICATE_Z_SCORE = 3  # a single noisy value within so many standard deviations is accepted
 FALSE_REJECTION_PROBABILITY = 1e-3  # for each noisy output
 
-
-class Mismatch(NamedTuple):
-    x: Any
-    stored: Evaluation
-    current: Evaluation
+type Mismatch = tuple[Entry, Evaluation]  # a stored entry, and the current result at its point
 
 
 class Comparison:
@@ -41,8 +37,7 @@ class Comparison:
         self.reference, self.evaluate, self.has_value = reference, evaluate, has_value
         self.checked_numbers: set[int] = set()  # of the entries that were evaluated again
         self.counts: tuple[int | None, int | None] = None, None  # of the compared constraints
-        replicates = reference.replicates
-        self.anchor = replicates[0] if reference.is_noisy else reference.incumbent
+        self.anchor = reference.replicates[0] if reference.replicates else reference.incumbent
         self.first = self._evaluate_entry(self.anchor)
         if not has_value:
             self.counts = len(self.first.constraints), len(self.first.equalities)
@@ -56,13 +51,13 @@ class Comparison:
         """Evaluate the best point, and others if that is inconclusive or the code has changed."""
         anchor, reference = self.anchor, self.reference
         if not self._is_comparable(self.first):
-            return Mismatch(anchor.x, anchor.evaluation, self.first)
-        for entry in select_failed_levels(reference) if has_code_changed else ():
-            if self.has_value and not has_failed(current := self.evaluate(entry.x)):
-                return Mismatch(entry.x, entry.evaluation, current)
+            return anchor, self.first
+        for entry in select_failed_levels(reference) if has_code_changed and self.has_value else ():
+            if not has_failed(current := self.evaluate(entry.x)):
+                return entry, current
         covering = select_covering_entries(reference, has_code_changed)
         others = covering if has_code_changed else []
-        if reference.is_noisy:
+        if reference.replicates:
             is_confirmed = not has_code_changed and self._is_typical_replicate()
             return None if is_confirmed else self._compare_under_noise(others)
         probes = covering or self._select_scale_probes()
@@ -71,7 +66,7 @@ class Comparison:
             if self._is_close(current, entry.evaluation, self.rounding):
                 continue
             if not self._is_comparable(current) or self._is_reproducible(entry, current):
-                return Mismatch(entry.x, entry.evaluation, current)
+                return entry, current
             return self._compare_under_noise(others)
         return None
 
@@ -100,14 +95,10 @@ class Comparison:
         """Return whether it is a success with as many outputs of each kind as the stored ones."""
 
         def count_outputs(each: Evaluation) -> tuple[int, ...]:
-            residual_count = np.size(each.residuals) if self.has_value else 0
-            inequalities = each.constraints[: self.counts[0]]
-            return (
-                len(inequalities),
-                len(each.equalities[: self.counts[1]]),
-                int(residual_count),
-                len(self._get_outputs(each)),
-            )
+            equality_count = len(each.equalities[: self.counts[1]])
+            residual_count = int(np.size(each.residuals)) if self.has_value else 0
+            inequality_count = len(each.constraints[: self.counts[0]])
+            return inequality_count, equality_count, residual_count, len(self._get_outputs(each))
 
         is_equal = count_outputs(evaluation) == count_outputs(self.anchor.evaluation)
         return is_equal and not has_failed(evaluation)
@@ -156,7 +147,7 @@ class Comparison:
         pairs = [(entry, self._evaluate_entry(entry)) for entry in entries]
         invalid = [pair for pair in pairs if not self._is_comparable(pair[1])]
         if len(invalid) > (len(pairs) // 4 if self.reference.failures else 0):
-            return Mismatch(invalid[0][0].x, invalid[0][0].evaluation, invalid[0][1])
+            return invalid[0]
         pairs = [pair for pair in pairs if self._is_comparable(pair[1])]
         stored = self._stack_outputs([entry for entry, _ in pairs])
         differences = np.array([self._get_outputs(current) for _, current in pairs]) - stored
@@ -166,7 +157,7 @@ class Comparison:
         if len(pairs) > 2:
             margins = compute_margins(differences) / len(pairs) ** 0.5 + tolerances
             if (abs(differences.mean(axis=0)) > margins).any():
-                return Mismatch(entry.x, entry.evaluation, current)
+                return entry, current
         if not others:
             return None
         # An edit may affect one option only, which the mean difference hides.
@@ -176,7 +167,7 @@ class Comparison:
         )
         margins = compute_margins(samples) + tolerances if len(samples) > 1 else tolerances
         is_consistent = (abs(samples.mean(axis=0) - stored[row]) <= margins).all()
-        return None if is_consistent else Mismatch(entry.x, entry.evaluation, current)
+        return None if is_consistent else (entry, current)
 
 
 def compute_margins(samples: Points) -> Any:

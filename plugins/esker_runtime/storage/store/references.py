@@ -22,8 +22,7 @@ class StoredReference(NamedTuple):
     variables: Variables
     incumbent: Entry
     candidates: list[Entry]  # the first and the latest successful evaluations, oldest first
-    replicates: list[Entry]  # of the candidate that was repeated most, or else the latest
-    is_noisy: bool
+    replicates: list[Entry]  # of the candidate that was repeated most; empty without noise
     failures: list[Entry]
 
     @property
@@ -51,16 +50,16 @@ def read_reference(db: Database, variables: Variables) -> StoredReference | None
         if (entry.evaluation.residuals is None) == (best[0].evaluation.residuals is None)
     ] or best
     groups = defaultdict[bytes | str, list[Entry]](list)
-    for entry in reversed(candidates):
+    for entry in reversed(candidates) if "standard_error" in db.get("result") else ():
         groups[variables.encode(entry.x)].append(entry)
-    replicates = max(groups.values(), key=len)
-    failures = list(read_entries(db, variables, f"{evaluated} AND violation ISNULL LIMIT {count}"))
-    is_noisy = "standard_error" in db.get("result") and any(
+    is_noisy = any(
         entry.evaluation.value != group[0].evaluation.value
         for group in groups.values()
         for entry in group
     )
-    return StoredReference(variables, best[0], candidates, replicates, is_noisy, failures)
+    replicates = max(groups.values(), key=len) if is_noisy else []
+    failures = list(read_entries(db, variables, f"{evaluated} AND violation ISNULL LIMIT {count}"))
+    return StoredReference(variables, best[0], candidates, replicates, failures)
 
 
 def select_covering_entries(reference: StoredReference, has_code_changed: bool) -> list[Entry]:
@@ -69,6 +68,8 @@ def select_covering_entries(reference: StoredReference, has_code_changed: bool) 
     After a change of the code, they also have each level of a small integer, and differ from the
     best point in each variable. Among those that add equally much, the farthest is taken.
     """
+    if not (has_code_changed or reference.variables.choices):
+        return []
     entries = [reference.incumbent, *reference.candidates]
     points, has_level = _tabulate_levels(reference.variables, entries, has_code_changed)
     is_uncovered = has_level[:, ~has_level[0]]
@@ -106,10 +107,8 @@ def _tabulate_levels(
         ]
     points, blocks = np.array(rows, dtype=float), [np.zeros((len(rows), 0), bool)]
     for kind, column in zip(kinds, points.T, strict=False):
-        levels, is_integer = (
-            np.unique(column),
-            isinstance(kind, Int) or bool(getattr(kind, "step", None)),
-        )
+        levels = np.unique(column)
+        is_integer = isinstance(kind, Int) or bool(getattr(kind, "step", None))
         is_table_index = include_integers and is_integer and len(levels) <= MAX_LEVEL_COUNT
         if isinstance(kind, Choice) or is_table_index:
             blocks.append(column[:, None] == levels)

@@ -1,6 +1,5 @@
 """Open the session of a store: begin a new run in it, or resume the one that it holds."""
 
-import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -38,56 +37,30 @@ log = logging.getLogger("esker")
 
 
 class Store(NamedTuple):
-    """A path or an open database, and further keys for the description of the problem."""
+    """A path, and further keys for the description of the problem."""
 
-    location: Any
+    path: Any
     notes: dict[str, Any]
 
 
-def open_stored_session(options: Options, template: Session | None = None) -> Session:
+def open_stored_session(options: Options) -> Session:
     """Return a new or resumed session that writes to `options.store`. Resuming writes nothing."""
-    location, notes = options.store if isinstance(options.store, Store) else (options.store, {})
-    is_borrowed = isinstance(location, WritableDatabase)
-    session = template or _create_valid_session(options)
-    problem = describe_problem(session, options, notes)
-    db = location if is_borrowed else WritableDatabase(location, create=True)
+    path, notes = options.store if isinstance(options.store, Store) else (options.store, {})
+    template = _create_valid_session(options, path)
+    db = WritableDatabase(path, create=True)
     try:
-        with db.transaction():
-            has_run = db.has_run()
-            if is_borrowed:
-                db.require_unlocked()
-            else:
-                db.acquire_lock()
-            open_run = _resume_run if has_run else _begin_run
-            session, journal = open_run(db, session, options, problem, is_borrowed)
-        if constraints := session.problem.constraints:
-            evaluate = partial(constraints.complete_evaluation, result=Evaluation(0.0))
-            journal.verify_function(
-                "constraints", constraints.specs, evaluate if options.verify else None
-            )
+        return _open_run(db, template, options, notes, is_shared=False)
     except BaseException:
-        if not is_borrowed:
-            db.close()
+        db.close()
         raise
-    session.observers.append(journal)
-    session.read_journal = partial(read_evaluations, db.path)
-    session.read_all_evaluations = journal.read_all_evaluations
-    journal.close_if_finished()
-    return session
 
 
 def verify_objective(
-    session: Session, f: Any, evaluate: Callable[[Any, int], Evaluation] | None
+    session: Session, f: Any, evaluate: Callable[[Any], Evaluation], verify: bool
 ) -> None:
-    """Raise InputError if `evaluate` shows that `f` is not the objective of the stored run."""
+    """Raise InputError if `verify` is set and `f` is not the objective of the stored run."""
     (journal,) = (each for each in session.observers if isinstance(each, SqliteJournal))
-    seeds = itertools.count()  # so that a function of a seed is compared as a noisy one
-
-    def evaluate_point(x: Any) -> Evaluation:
-        assert evaluate is not None
-        return evaluate(x, next(seeds))
-
-    journal.verify_function("objective", f, evaluate_point if evaluate else None)
+    journal.verify_function("objective", f, evaluate, verify)
     journal.save_fingerprints()
 
 
@@ -99,15 +72,18 @@ def open_shared_session(
 
     Without `notes`, the problem is read from the store. Limits that are not given are retained.
     """
+    arguments["store"] = path
     # The same session serves below, so that its warnings appear once.
-    template = None if notes is None else _create_valid_session(Options(**arguments, store=path))
+    template = None if notes is None else _create_valid_session(Options(**arguments), path)
     with closing(WritableDatabase(path, create=notes is not None)) as db, db.transaction():
         if notes is None:
             db.require_run()
             arguments = _read_arguments(db) | arguments
         if db.has_run():
             arguments |= {k: v for k, v in read_limits(db).items() if arguments.get(k) is None}
-        session = open_stored_session(Options(**arguments, store=Store(db, notes or {})), template)
+        options = Options(**arguments)
+        template = template or create_session(options)
+        session = _open_run(db, template, options, notes or {}, is_shared=True)
         try:
             yield session, db
         except BaseException:
@@ -116,28 +92,42 @@ def open_shared_session(
         session.close()
 
 
-def _create_valid_session(options: Options) -> Session:
+def _create_valid_session(options: Options, path: Any) -> Session:
     """Reject invalid options, and parts that are not serializable, before a file is created."""
-    session, store = create_session(options), options.store
-    path = store.location if isinstance(store, Store) else store
+    session = create_session(options)
     if isinstance(path, str | os.PathLike) and not Path(path).exists():
         encode_session(session)
     return session
 
 
-def _begin_run(
-    db: WritableDatabase,
-    session: Session,
-    options: Options,
-    problem: dict[str, Any],
-    is_borrowed: bool,
-) -> tuple[Session, SqliteJournal]:
-    db.create_schema()
-    db.put("problem", problem | describe_strategy_keys(session.run.context.composition))
-    _set_constraint_names(session, problem)
-    journal = SqliteJournal(session, db, Variables(problem, session.problem.space), is_borrowed)
-    journal.write_snapshot()
-    return session, journal
+def _open_run(
+    db: WritableDatabase, session: Session, options: Options, notes: dict[str, Any], is_shared: bool
+) -> Session:
+    """Return the stored session, or the new `session` if the store is empty."""
+    problem = describe_problem(session, options, notes)
+    with db.transaction():
+        has_run = db.has_run()
+        if is_shared:
+            db.require_unlocked()
+        else:
+            db.acquire_lock()
+        if has_run:
+            session, journal = _resume_run(db, session, options, problem, is_shared)
+        else:
+            db.create_schema()
+            db.put("problem", problem | describe_strategy_keys(session.run.context.composition))
+            _set_constraint_names(session, problem)
+            variables = Variables(problem, session.problem.space)
+            journal = SqliteJournal(session, db, variables, is_shared)
+            journal.write_snapshot()
+    if constraints := session.problem.constraints:
+        evaluate = partial(constraints.complete_evaluation, result=Evaluation(0.0))
+        journal.verify_function("constraints", constraints.specs, evaluate, options.verify)
+    session.observers.append(journal)
+    session.read_journal = partial(read_evaluations, db.path)
+    session.read_all_evaluations = journal.read_all_evaluations
+    journal.close_if_finished()
+    return session
 
 
 def _resume_run(
@@ -145,17 +135,17 @@ def _resume_run(
     template: Session,
     options: Options,
     problem: dict[str, Any],
-    is_borrowed: bool,
+    is_shared: bool,
 ) -> tuple[Session, SqliteJournal]:
     stored = db.get("problem")
-    if not is_borrowed:  # `minimize` compares the objective by its outputs
+    if not is_shared:  # `minimize` compares the objective by its outputs
         stored.pop("objective", None)
     require_same_problem(db.name, stored, problem, options, template.run.context.composition)
     variables = Variables(problem, template.problem.space)
     session, is_exact = recover_session(db, variables, options, template)
     _set_constraint_names(session, stored)
     was_absolute = session.problem.has_absolute_sigma  # it may change, since no search reads it
-    if options.absolute_sigma or not is_borrowed:
+    if options.absolute_sigma or not is_shared:
         session.problem = attrs.evolve(session.problem, has_absolute_sigma=options.absolute_sigma)
     if options.initial is not None and stored.get("initial") != problem["initial"]:
         log.warning("%s", UNUSED_INITIAL_NOTE)
@@ -163,7 +153,7 @@ def _resume_run(
     tracker = session.tracker
     old_limits = [getattr(tracker, name) for name in LIMITS]
     session.set_limits(options.budget, options.target, options.max_time)
-    journal = SqliteJournal(session, db, variables, is_borrowed)
+    journal = SqliteJournal(session, db, variables, is_shared)
     journal.has_changes = old_limits != [getattr(tracker, name) for name in LIMITS]
     journal.has_changes |= session.problem.has_absolute_sigma != was_absolute
     journal.is_replayable = is_exact and not journal.has_changes

@@ -3,9 +3,8 @@
 import heapq
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,6 @@ from esker_runtime.storage.store.entries import (
     read_added_ids,
     read_cancelled_points,
     read_entries,
-    read_front_entries,
     read_output_limits,
     read_pending_points,
 )
@@ -26,11 +24,6 @@ from esker_runtime.storage.store.variables import Variables
 
 RESERVED_NAMES = ("", "id", "value", "violation", "constraints", "info", "error", "time")
 MAX_OUTPUT_COLUMN_COUNT = 1000  # further outputs and constraints are only in the JSON columns
-
-
-class Row(NamedTuple):
-    entry: Entry
-    status: str  # "feasible", "infeasible", "failed", "pending" or "cancelled"
 
 
 class TableLayout:
@@ -52,7 +45,10 @@ class TableLayout:
         self.variables, self.is_complete = variables, is_complete
         self.limits = read_output_limits(db)
         self.added_ids = read_added_ids(db) if is_complete else {}
-        self.variable_columns = dict(zip(variables.names, get_headings(variables), strict=True))
+        self.variable_columns = {
+            name: f"x.{name}" if name.lower() in RESERVED_NAMES else name
+            for name in variables.names
+        }
         self._used_keys = set(map(_normalize_name, ["id", *self.variable_columns.values()]))
         self.objective_columns = self._claim_names(variables.objectives or ["value"], "output.")
         texts = db(
@@ -85,17 +81,16 @@ class TableLayout:
             **{column: own_types[name] for name, column in self.own_columns.items()},
         }
 
-    def create_cells(self, row: Row) -> tuple[Any, ...]:
+    def create_cells(self, entry: Entry) -> tuple[Any, ...]:
         """A number that does not exist is NaN."""
-        entry, evaluation = row.entry, row.entry.evaluation
-        values = evaluation.value
+        evaluation, values = entry.evaluation, entry.evaluation.value
         if not isinstance(values, list):
             values = [values] * len(self.objective_columns)
         info = evaluation.info if isinstance(evaluation.info, dict) else {}
         constraints = [*evaluation.constraints, *evaluation.equalities]
         has_layout = len(constraints) == sum(self.constraint_counts)
         own_cells = {
-            "status": row.status,
+            "status": entry.status,
             "violation": math.nan if entry.violation is None else entry.violation,
             "constraints": constraints,
             "residuals": None,
@@ -115,7 +110,7 @@ class TableLayout:
             *map(own_cells.__getitem__, self.own_columns),
         )
 
-    def create_array(self, rows: Iterable[Row]) -> NDArray[Any]:
+    def create_array(self, rows: Iterable[Entry]) -> NDArray[Any]:
         return np.fromiter(map(self.create_cells, rows), list(self.types.items()))
 
     def _claim_names(self, names: Iterable[str], prefix: str) -> dict[str, str]:
@@ -169,19 +164,12 @@ class StoreTable:
         self.problem = db.get("problem")
         self.rows = layout.create_array(iterate_rows(db, variables, include_unevaluated=True))
         self.corrections = layout.create_array(iterate_corrected_rows(db, variables))
-
-    @cached_property
-    def directions(self) -> dict[str, str]:
         single = {"value": {"direction": "max" if self.problem["maximize"] else "min"}}
-        objectives = self.layout.variables.objectives or single
-        return {c: objectives[n]["direction"] for n, c in self.layout.objective_columns.items()}
-
-    @cached_property
-    def limits(self) -> dict[str, Mapping[str, float]]:
-        layout = self.layout
-        columns = layout.objective_columns | layout.output_columns
+        objectives, columns = variables.objectives or single, layout.objective_columns
+        self.directions = {columns[name]: each["direction"] for name, each in objectives.items()}
+        columns = columns | layout.output_columns
         named = {columns[name]: limit for name, limit in layout.limits.items() if name in columns}
-        return named | {
+        self.limits = named | {
             column: {"max" if name.startswith("constraint") else "equals": 0.0}
             for name, column in layout.constraint_columns.items()
         }
@@ -200,43 +188,26 @@ def read_evaluations(path: Any) -> NDArray[Any]:
         return layout.create_array(iterate_rows(db, variables))
 
 
-def get_headings(variables: Variables) -> list[str]:
-    return [f"x.{name}" if name.lower() in RESERVED_NAMES else name for name in variables.names]
-
-
 def iterate_rows(
     db: Database, variables: Variables, include_unevaluated: bool = False
-) -> Iterator[Row]:
+) -> Iterator[Entry]:
     """In the order of the ids, which does not depend on the workers."""
-    rows = map(_create_row, read_entries(db, variables, "1 ORDER BY id, number"))
+    rows = read_entries(db, variables, "1 ORDER BY id, number")
     if not include_unevaluated:
         return rows
     pending = [(i, x, math.nan) for i, x in read_pending_points(db, variables).items()]
+    cancelled = read_cancelled_points(db, variables)
     unevaluated = (
-        [Row(Entry(0, i, x, Evaluation(math.nan), None, time), status) for i, x, time in points]
-        for status, points in (
-            ("pending", pending),
-            ("cancelled", read_cancelled_points(db, variables)),
-        )
+        [Entry(0, 0, i, None, time, status, x, Evaluation(math.nan)) for i, x, time in points]
+        for status, points in (("pending", pending), ("cancelled", cancelled))
     )
-    return heapq.merge(rows, *unevaluated, key=lambda r: -1 if r.entry.id is None else r.entry.id)
+    return heapq.merge(rows, *unevaluated, key=lambda row: -1 if row.id is None else row.id)
 
 
-def iterate_front_rows(db: Database, variables: Variables) -> Iterator[Row]:
-    return map(_create_row, read_front_entries(db, variables))
-
-
-def iterate_corrected_rows(db: Database, variables: Variables) -> Iterator[Row]:
+def iterate_corrected_rows(db: Database, variables: Variables) -> Iterator[Entry]:
     """Yield each row as it was before a correction, with the time of that correction."""
-    if not db.is_current_format():
-        return iter(())
-    return map(_create_row, read_entries(db, variables, "1 ORDER BY rowid", table="corrections"))
-
-
-def _create_row(entry: Entry) -> Row:
-    if entry.violation is None:
-        return Row(entry, "failed")
-    return Row(entry, "infeasible" if entry.violation else "feasible")
+    if db.is_current_format():
+        yield from read_entries(db, variables, "1 ORDER BY rowid", table="corrections")
 
 
 def _has_outputs(db: Database) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 from esker.errors import InputError
 from esker_runtime.problem.evaluation import Evaluation
-from esker_runtime.storage.store.entries import open_store
+from esker_runtime.storage.store.entries import Entry, open_store
 from esker_runtime.storage.store.fingerprint import compute_fingerprint
-from esker_runtime.storage.store.reevaluation import Comparison, Mismatch
+from esker_runtime.storage.store.reevaluation import Comparison
 from esker_runtime.storage.store.references import read_reference
 from esker_runtime.storage.store.variables import Variables, to_json_value
 
@@ -33,7 +33,7 @@ class FunctionVerifier:
     def verify(self, evaluate: Callable[[Any], Evaluation], variables: Variables) -> str | None:
         """Raise InputError if the outputs differ. If only the code does, say what was checked."""
         with open_store(self.store_path) as (db, _):
-            stored = db.get(self.key) if db.has_key(self.key) else None
+            stored = db.get_optional(self.key)
             reference = read_reference(db, variables)
         if stored and self._is_unchanged(stored):
             self.record, self.is_saved = stored, True
@@ -41,7 +41,7 @@ class FunctionVerifier:
             return None
         comparison = Comparison(reference, evaluate, has_value=self.role == "objective")
         if mismatch := comparison.find_mismatch(has_code_changed=not self.is_saved):
-            raise self._make_mismatch_error(mismatch)
+            raise self._make_mismatch_error(*mismatch)
         if self.is_saved:
             return None
         return (
@@ -60,14 +60,14 @@ class FunctionVerifier:
         is_equal = old == new or (old, new) == _final_digests.get((self.store_path, self.key))
         return bool(is_equal and stored["program"] == self.record["program"])
 
-    def _make_mismatch_error(self, mismatch: Mismatch) -> InputError:
+    def _make_mismatch_error(self, entry: Entry, current: Evaluation) -> InputError:
         name = self.store_name
         return InputError(
             f'The store "{name}" holds a run of another problem: the {self.role} changed. At '
-            f"x = {to_json_value(mismatch.x)!r:.300} the output is now "
-            f"{self._format_outputs(mismatch.current)}, where the store has "
-            f"{self._format_outputs(mismatch.stored)}. The store was not modified. Undo the change "
-            "to resume, or warm-start a new store from this one: in Python, pass "
+            f"x = {to_json_value(entry.x)!r:.300} the output is now "
+            f"{self._format_outputs(current)}, where the store has "
+            f"{self._format_outputs(entry.evaluation)}. The store was not modified. Undo the "
+            "change to resume, or warm-start a new store from this one: in Python, pass "
             f'x0=esker.read_store({name!r}).x and store="new.db"; in a shell, run '
             f'`esker export "{name}" > old.csv` and add `--initial old.csv --store new.db`. If the '
             "difference is only noise, pass verify=False or --no-verify."
