@@ -31,10 +31,8 @@ def reset_masked_runs(loop: BatchLoop, fresh: BatchState, mask: Array) -> None:
     state.stop_indices = xp.if_else(mask, fresh.stop_indices, state.stop_indices)
     state.is_active = state.is_active | mask
     if survivors := state.survivors:  # as failed evaluations at the mean, they have no effect
-        x, values = (
-            xp.if_else(mask, state.mean, survivors.x),
-            xp.if_else(mask, math.inf, survivors.values),
-        )
+        x = xp.if_else(mask, state.mean, survivors.x)
+        values = xp.if_else(mask, math.inf, survivors.values)
         state.survivors = survivors._replace(x=x, values=values)
 
     # Runs that an earlier call has just shifted still need that shift.

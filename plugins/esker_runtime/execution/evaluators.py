@@ -42,9 +42,7 @@ def create_evaluator(objective: Objective, session: Session) -> Evaluator:
     return partial(evaluate_incrementally, evaluate, session) if has_observers else evaluate
 
 
-def evaluate_uncounted(
-    objective: Objective, pool: Pool | None, x: Any, seed: int = 0
-) -> Evaluation:
+def evaluate_uncounted(objective: Objective, pool: Pool | None, x: Any, seed: int) -> Evaluation:
     """Evaluate `x` as the run would, without telling the result."""
     job = [x] if isinstance(x, dict) else np.array([x]), None, [seed]
     try:

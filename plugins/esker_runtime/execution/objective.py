@@ -31,10 +31,11 @@ class Objective:
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise InputError(f'on_error must be "raise" or "skip", got {on_error!r}.')
-        self.f, self.constraints, self.skips_errors = f, constraints, on_error == "skip"
+        self.f, self.constraints = f, constraints
+        self.skipped_errors = (Exception,) if on_error == "skip" else ()
         self.vectorized, self.passes_seed, self.objectives = vectorized, passes_seed, objectives
         self.has_nested_points = has_nested_points
-        self.is_passthrough = not (constraints or self.skips_errors)  # f can be called directly
+        self.is_passthrough = not (constraints or self.skipped_errors)  # f can be called directly
 
     def __call__(self, points: Any, epoch_deadline: float | None, seeds: list[int] | None) -> Any:
         """A worker's task: return the results, start and end time, or None after the deadline."""
@@ -61,46 +62,38 @@ class Objective:
         return map(copy.deepcopy, points) if self.has_nested_points else map(dict, points)
 
     def evaluate_point(self, x: Any, seed: int | None = None) -> Any:
-        f = self._bind_seed(seed) if self.passes_seed else self.f
-        if not self.constraints:
-            return self._call_guarded(f, x, _create_failure)
         # Before f, so that an error in a constraint function costs no evaluation.
-        constraint_values = self._evaluate_constraints(x)
-        return self.constraints.merge_values(
-            self._call_guarded(f, x, _create_failure), constraint_values
-        )
+        constraint_values = self._evaluate_constraints(x) if self.constraints else None
+        try:
+            result = self.f(x, seed) if self.passes_seed else self.f(x)
+        except self.skipped_errors as error:
+            result = _convert_to_failure(error)
+        if constraint_values is None:
+            return result
+        return self.constraints.merge_values(result, constraint_values)
 
     def evaluate_batch(self, points: Any, seeds: list[int] | None) -> Any:
-        constraint_values = (
-            list(map(self._evaluate_constraints, points)) if self.constraints else []
-        )
-        f = self._bind_seed(np.array(seeds)) if self.passes_seed else self.f
-        results = self._call_guarded(
-            f, points, lambda error: [_create_failure(error)] * len(points)
-        )
+        constraint_values = [*map(self._evaluate_constraints, points)] if self.constraints else []
+        try:
+            results = self.f(points, np.array(seeds)) if self.passes_seed else self.f(points)
+        except self.skipped_errors as error:
+            results = [_convert_to_failure(error)] * len(points)
         if not self.constraints:
             return results
         results = read_values(results, len(points), self.objectives)
         return list(map(self.constraints.merge_values, results, constraint_values, strict=True))
 
-    def _bind_seed(self, seed: Any) -> Callable[[Any], Any]:
-        return lambda x: self.f(x, seed)
-
     def _evaluate_constraints(self, x: Any) -> Any:
-        return self._call_guarded(self.constraints.evaluate_functions, x, _create_failure)
-
-    def _call_guarded(
-        self, evaluate: Callable[[Any], Any], x: Any, on_error: Callable[[Any], Any]
-    ) -> Any:
         try:
-            return evaluate(x)
-        except Exception as error:
-            if not self.skips_errors or isinstance(error, InputError):
-                raise
-            return on_error(error)
+            return self.constraints.evaluate_functions(x)
+        except self.skipped_errors as error:
+            return _convert_to_failure(error)
 
 
-def _create_failure(error: Exception) -> Evaluation:
+def _convert_to_failure(error: Exception) -> Evaluation:
+    """Return a failed evaluation. An InputError is raised, even with on_error="skip"."""
+    if isinstance(error, InputError):
+        raise error
     return Evaluation(math.nan, error=f"{error!r:.2000}")
 
 

@@ -18,10 +18,8 @@ class BarrierCost:
 
     def add_job(self, seconds: float) -> None:
         self.job_seconds += seconds
-        self.job_count, self.max_job_seconds = (
-            self.job_count + 1,
-            max(self.max_job_seconds, seconds),
-        )
+        self.job_count += 1
+        self.max_job_seconds = max(self.max_job_seconds, seconds)
 
     def describe(self, supports_async: bool) -> str | None:
         """Return a sentence for the result's message, or None if the cost is small."""

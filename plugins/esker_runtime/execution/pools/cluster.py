@@ -145,15 +145,12 @@ class DaskPool:
         self.events.put(("done", job))
 
     def _collect_results(self, jobs: list[DaskJob]) -> None:
-        finished = {
-            job: self.running[job] for job in jobs if self.running[job].status == "finished"
-        }
+        finished = [job for job in jobs if self.running[job].status == "finished"]
         payloads = {}
         with contextlib.suppress(Exception):  # each job then reports its own error below
             if finished:
-                payloads = dict(
-                    zip(finished, self.client.gather([*finished.values()]), strict=True)
-                )
+                results = self.client.gather([self.running[job] for job in finished])
+                payloads = dict(zip(finished, results, strict=True))
         for job in jobs:
             dask_future = self.running.pop(job)
             try:

@@ -62,9 +62,8 @@ class TaskLoader:
         except SystemExit as error:
             raise WorkerLostError(f"The objective exited its process with {error!r}") from None
         except Exception as error:
-            vars(error)["esker_traceback"] = format_user_traceback(
-                error
-            )  # frames are not picklable
+            # Frames are not picklable.
+            vars(error)["esker_traceback"] = format_user_traceback(error)
             try:
                 pickle.loads(cloudpickle.dumps(error))
             except Exception:

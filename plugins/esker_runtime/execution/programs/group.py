@@ -81,10 +81,8 @@ class ProgramGroup:
     def _wait_for_process(self, process: subprocess.Popen[bytes], timeout: float) -> bool:
         """Return False after `timeout`, or if the run ends first."""
         # `Popen.wait` blocks Ctrl-C on Windows, and with a timeout it is up to 50 ms late on POSIX.
-        waiter, deadline = (
-            threading.Thread(target=process.wait, daemon=True),
-            time.monotonic() + timeout,
-        )
+        waiter = threading.Thread(target=process.wait, daemon=True)
+        deadline = time.monotonic() + timeout
         waiter.start()
         while waiter.is_alive() and time.monotonic() < deadline and not self._has_ended():
             waiter.join(min(LEASE_INTERVAL_SECONDS, deadline - time.monotonic()))

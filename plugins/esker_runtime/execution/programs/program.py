@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import attrs
-import numpy as np
 
 from esker.errors import InputError
 from esker_runtime.execution.objective import UNREADABLE_OUTPUT_PREFIX
@@ -29,6 +28,7 @@ from esker_runtime.execution.programs.workspace import Workspace
 from esker_runtime.problem.definition import create_variable_names
 from esker_runtime.problem.evaluation import Evaluation
 from esker_runtime.problem.objectives import read_objectives
+from esker_runtime.problem.table import has_failed
 
 MAX_STDERR_LENGTH = 2000
 
@@ -87,7 +87,7 @@ class Program:
     def __call__(self, x: Any, seed: int | None = None) -> Evaluation:
         point = x if isinstance(x, dict) else _name_coordinates(x.ravel().tolist())
         self.validate_placeholders(point, has_seed=seed is not None)
-        temporary_directory, has_failed = None, False
+        temporary_directory, is_failure = None, False
         try:
             self.output_directory.mkdir(parents=True, exist_ok=True)
             # Unlike `shutil.rmtree`, its cleanup removes read-only files on Windows.
@@ -96,19 +96,16 @@ class Program:
             )
             directory = Path(temporary_directory.name)
             result, stderr = self._evaluate_point(point, seed, directory)
-            constraint_values = [*result.constraints, *result.equalities]
-            has_failed = not np.isfinite(result.value).all() or any(
-                map(math.isnan, constraint_values)
-            )
+            is_failure = has_failed(result)
         except OSError as error:
             raise InputError(
                 f"Cannot run {self!r} in {self.output_directory}: {error}. Check that the "
                 "directory is writable, and that a script has a #! line and Unix line endings."
             ) from None
         finally:
-            if temporary_directory and not (self.keep or has_failed):
+            if temporary_directory and not (self.keep or is_failure):
                 temporary_directory.cleanup()
-        if not has_failed:
+        if not is_failure:
             return result
         reason = (result.error or "The program's result is not finite").rstrip(".")
         if seed is None and "seed" not in point and has_placeholder(self.workspace.command, "seed"):
