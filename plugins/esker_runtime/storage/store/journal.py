@@ -226,13 +226,14 @@ class SqliteJournal(Observer):
 
     def _sum_violations(self, evaluations: Evaluations) -> list[float]:
         """Return each row's total in the constraints' own units, or NaN for a failure."""
-        totals = np.zeros(len(evaluations))
+        totals = [0.0] * len(evaluations)
         if evaluations.constraints is not None:
             # The session adopts the layout of the first constraints only after they are stored.
             details, layout = list(evaluations.details or ()), self.session.tracker.ordering.layout
             layout = infer_layout(details, layout, can_change=True)
-            totals = layout.compute_violations(evaluations.constraints).sum(axis=1)
-        return list(np.where(evaluations.values < np.inf, totals, np.nan).tolist())
+            totals = layout.compute_violations(evaluations.constraints).sum(axis=1).tolist()
+        pairs = zip(evaluations.values.tolist(), totals, strict=True)
+        return [total if value < math.inf else math.nan for value, total in pairs]
 
     def _insert_pending(self, points: Iterable[tuple[int, Any]]) -> None:
         rows = ((point_id, self.variables.encode(x)) for point_id, x in points)
