@@ -1,5 +1,7 @@
 """Helpers shared by several test files."""
 
+import re
+
 import numpy as np
 
 import esker
@@ -60,3 +62,9 @@ def median_evaluations(strategy, f, x0, sigma0, target, seeds=7, budget=100_000,
         for seed in range(seeds)
     ]
     return np.median([r.nfev if r.stop == "target" else np.inf for r in results])
+
+
+def count_phase_evaluations(result):
+    """Return the evaluation count of each phase that `result.strategy` names."""
+    matches = (re.fullmatch(r"(.*) \((\d+) evaluations?\)", e) for e in result.strategy.split("; "))
+    return {match[1]: int(match[2]) for match in matches if match}

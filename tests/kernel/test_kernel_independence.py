@@ -20,7 +20,7 @@ def iterate_string_literals(path):
 def test_kernel_source_names_no_preset_part_or_plugin_slot():
     plugin_slots = registry.slots.keys() - CORE_SLOTS.keys()
     names = plugin_slots | {*registry.get_entries(kind) for kind in (PRESET, *registry.slots)}
-    assert len(CORE_SLOTS) == 7 and {"cma", "csa", "noise"} <= names
+    assert len(CORE_SLOTS) == 8 and {"cma", "csa", "noise"} <= names
     names -= {*CORE_SLOTS, "none"}  # "none" is also an English word in a message
     occurrences = []
     for path in Path(esker.__file__).parent.rglob("*.py"):

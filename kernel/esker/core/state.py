@@ -32,6 +32,11 @@ class RunStatus:
     def __init__(self, tracker: object) -> None:
         self.tracker = tracker
 
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether the run has no budget, time limit or target."""
+        return min(self.budget, self.max_time, -self.target) == math.inf
+
 
 class State:
     """Each hook argument is an attribute of the same name."""

@@ -1,6 +1,7 @@
 """Evaluate x0, detect noise, and configure the loop for the problem."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -20,7 +21,7 @@ from esker import (
 from esker_plugins.evolution.covariances.rank_update import CmaCovarianceUpdate
 from esker_plugins.evolution.noise.population import GrowingPopulation
 from esker_plugins.evolution.samplers.gaussian import Gaussian
-from esker_plugins.scheduling.conditions import is_smooth_problem, is_unlimited
+from esker_plugins.scheduling.conditions import is_smooth_problem
 from esker_plugins.scheduling.noise_detection import NoiseDetector
 
 
@@ -58,16 +59,18 @@ class Chooser:
             return None
         if not (first_id or context.status.issued_count) and context.status.best_point is None:
             # One noisy value could reach the target, so a second one must arrive with it.
-            return np.tile(context.initial.point, (1 + (context.status.target > -math.inf), 1))
+            self.detector.x0_ids = range(2 if context.status.target > -math.inf else 1)
+            return np.tile(context.initial.point, (len(self.detector.x0_ids), 1))
         is_due = self.detector.is_probe_due(is_ending=context.signals["stop"] is not None)
-        return self.detector.issue_probe()[None] if is_due else None
+        return self.detector.issue_probe(first_id)[None] if is_due else None
 
     @hookimpl
     def observe_results(self, evaluations: Evaluations) -> None:
-        if self.detector and (estimate := self.detector.observe_repeats(evaluations)):
-            # The incumbent has selection bias, so the estimate replaces it.
-            self.detector = None
-            self.report = SearchReport(True, estimate, restarts_later_phases=True)
+        for row in range(len(evaluations)):
+            if self.detector and (estimate := self.detector.observe_repeat(evaluations[[row]])):
+                # The incumbent has selection bias, so the estimate replaces it.
+                self.detector = None
+                self.report = SearchReport(True, estimate, restarts_later_phases=True)
         self.report.defers_stop = bool(self.detector and self.detector.is_verification_missing())
 
     @hookimpl
@@ -77,9 +80,9 @@ class Chooser:
             self.report.defers_stop = self.detector.is_verification_missing()
 
     @hookimpl
-    def cancel_points(self) -> None:
+    def cancel_points(self, ids: Sequence[int]) -> None:
         if self.detector:
-            self.detector.cancel_probe()
+            self.detector.cancel_probes(ids)
 
     @hookimpl
     def configure_search(self, context: SearchContext) -> SearchContext:
@@ -102,7 +105,7 @@ class Chooser:
             changes |= {"covariance": CmaCovarianceUpdate(shape="diagonal"), "sampler": Gaussian()}
         if context.is_async and "needs_barrier" in getattr(requested.sampler, "provides", ()):
             changes["sampler"] = Gaussian()
-        if is_unlimited(context) and getattr(requested.restart, "limit", 0) is None:
+        if context.status.is_unlimited and getattr(requested.restart, "limit", 0) is None:
             changes["restart"] = {"limit": 1}
         popsize = math.ceil(context.popsize / batch_size) * batch_size
         return attrs.evolve(context, composition=compose(requested, **changes), popsize=popsize)

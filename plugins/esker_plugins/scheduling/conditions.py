@@ -31,11 +31,6 @@ def name_condition[T: Callable[[PhaseRun], bool]](name: str) -> Callable[[T], T]
     return add_condition
 
 
-def is_unlimited(context: SearchContext) -> bool:
-    status = context.status
-    return min(status.budget, status.max_time, -status.target) == math.inf
-
-
 def is_smooth_problem(context: SearchContext) -> bool:
     is_exact = context.composition.noise is None and context.domain.objective_count == 1
     return is_exact and not (context.space.is_discrete or context.status.constraint_layout.size)
@@ -113,9 +108,8 @@ def are_gradients_faster(phase: PhaseRun) -> bool:
 
 @name_condition("local-search-ended")
 def has_local_search_ended(phase: PhaseRun) -> bool:
-    """The first local search has ended, with one output or without limits."""
-    is_last = phase.signals.get("has_one_output") or is_unlimited(phase.context)
-    return bool(is_last and phase.signals.get("local_search_end"))
+    """The first local search has ended, and the value is the only output."""
+    return bool(phase.signals.get("has_one_output") and phase.signals.get("local_search_end"))
 
 
 @name_condition("restarts-unsuccessful")
@@ -136,7 +130,7 @@ def is_noise_limited(phase: PhaseRun) -> bool:
 @name_condition("model-limit")
 def is_model_limit_reached(phase: PhaseRun) -> bool:
     """It has had 250 n √k evaluations with k workers, or 50 n with one exact output and limits."""
-    if _is_serial_scalar(phase) and is_exact(phase) and not is_unlimited(phase.context):
+    if _is_serial_scalar(phase) and is_exact(phase) and not phase.context.status.is_unlimited:
         return _count_per_variable(phase) > SCALAR_MODEL_LIMIT
     return _count_per_variable(phase) > MODEL_LIMIT * math.sqrt(phase.signals.get("concurrency", 1))
 
@@ -187,7 +181,7 @@ def is_converged(phase: PhaseRun) -> bool:
     With a budget, the global search continues until it is used up.
     """
     context, minimum = phase.context, phase.signals.get("local_minimum")
-    if not (minimum and is_unlimited(context)) or minimum.is_surpassed(context):
+    if not (minimum and context.status.is_unlimited) or minimum.is_surpassed(context):
         return False
     end = min(minimum.evaluation_count / len(phase.lower) + GLOBAL_CHECK_COUNT, MAX_CHECKED_COUNT)
     return bool(_count_per_variable(phase) >= end)

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 from esker import Evaluations, Recommendation, SearchContext, Vector, stateful
 
@@ -21,7 +22,7 @@ MIN_DISTINCT_FRACTION = 0.8  # of the recent values
 @stateful(
     "noise.detector",
     "context probe_count next_evaluation improvement_evaluation recent_values first_values "
-    "first_point expected probe_evaluation is_probe_pending",
+    "first_point x0_ids x0_value expected_values probe_evaluation",
     version=2,
 )
 class NoiseDetector:
@@ -34,9 +35,10 @@ class NoiseDetector:
         self.recent_values: deque[float] = deque(maxlen=RECENT_VALUE_COUNT)
         self.first_values: list[float] = []  # finite
         self.first_point: Vector | None = None
-        self.expected = math.inf  # the earlier value of the point that is repeated
+        self.x0_ids: Sequence[int] = ()
+        self.x0_value: float | None = None
+        self.expected_values: dict[int, float] = {}  # the first value of each pending probe, by id
         self.probe_evaluation = 0  # the evaluation count at the latest probe
-        self.is_probe_pending = False
 
     def is_verification_missing(self) -> bool:
         """Return whether a finished search must wait for a probe before the run ends."""
@@ -49,7 +51,7 @@ class NoiseDetector:
         count = status.evaluation_count
         if status.best_point is None or self._would_prevent_enumeration():
             return False
-        if count >= self.next_evaluation or self.is_probe_pending:  # a lost probe is repeated
+        if count >= self.next_evaluation or self.expected_values:  # a lost probe is repeated
             return count >= self.next_evaluation
         if is_ending:
             return self.is_verification_missing()
@@ -58,20 +60,21 @@ class NoiseDetector:
         is_stalled = count >= max(self.improvement_evaluation + n / 2 + 3, 1.5 * n + 4)
         return is_stalled or count >= max(status.budget / 2, 4) or self.context.batch_size > 2
 
-    def issue_probe(self) -> Vector:
+    def issue_probe(self, point_id: int) -> Vector:
         status = self.context.status
-        point, self.expected = status.best_point, status.best_value
+        point, value = status.best_point, status.best_value
         # A rate has little noise near its minimum, so every other tie probe uses the first point.
         if self.probe_count % 2 and self._needs_tie_probe() and self.first_point is not None:
-            point, self.expected = self.first_point, self.first_values[0]
+            point, value = self.first_point, self.first_values[0]
         assert point is not None
-        self.is_probe_pending, self.probe_evaluation = True, status.evaluation_count
+        self.expected_values, self.probe_evaluation = {point_id: value}, status.evaluation_count
         delay = PROBE_DELAY * (len(point) + 4)
         self.next_evaluation = max(PROBE_GROWTH * status.issued_count, delay)
         return point
 
-    def cancel_probe(self) -> None:
-        self.is_probe_pending, self.next_evaluation = False, self.probe_evaluation
+    def cancel_probes(self, ids: Sequence[int]) -> None:
+        if not self.expected_values.keys().isdisjoint(ids):
+            self.expected_values, self.next_evaluation = {}, self.probe_evaluation
 
     def observe(self, evaluations: Evaluations) -> None:
         status, values = self.context.status, evaluations.values.tolist()
@@ -83,15 +86,17 @@ class NoiseDetector:
         self.first_values += finite[: SCALE_VALUE_COUNT - len(self.first_values)]
         self.recent_values += finite
 
-    def observe_repeats(self, evaluations: Evaluations) -> Recommendation | None:
-        """Receive x0 or a probe. Return the mean of the point's two values if they differ."""
-        if not self.probe_evaluation and not self.is_probe_pending and self.expected == math.inf:
-            self.observe(evaluations[:1])
-            self.expected, evaluations = evaluations.values.item(0), evaluations[1:]
-            if not len(evaluations):
-                return None
-        first, second, self.is_probe_pending = self.expected, evaluations.values.item(-1), False
-        self.probe_count += max(first, second) < math.inf or bool(self.probe_evaluation)
+    def observe_repeat(self, evaluations: Evaluations) -> Recommendation | None:
+        """Receive one row of x0 or a probe. Return the mean of its two values if they differ."""
+        second = evaluations.values.item(0)
+        if evaluations.ids[0] in self.x0_ids:
+            first, self.x0_value = self.x0_value, second
+        else:
+            first = self.expected_values.pop(evaluations.ids[0], None)
+        if first is None:
+            self.observe(evaluations)
+            return None
+        self.probe_count += first < math.inf
         if not self._is_difference_noise(first, second):
             return None
         constraints = None if evaluations.constraints is None else evaluations.constraints[-1]

@@ -114,6 +114,7 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
         optimizer = stack.enter_context(Optimizer.from_session(session))
         if names := getattr(objective.f, "constraint_names", None):
             session.problem = attrs.evolve(session.problem, constraint_names=names)
+        _reject_endless_schedule(session, options)
         if options.store is not None:
             evaluate = partial(_evaluate_stored_point, session, objective, pool, itertools.count())
             verify_objective(session, objective.f, evaluate, options.verify)
@@ -144,6 +145,20 @@ def minimize(f: Callable[..., Any], options: MinimizeOptions) -> Result:
         best = result.format_best()
         log.info("The best of %d evaluations is %s. %s", result.nfev, best, result.message)
     return result
+
+
+def _reject_endless_schedule(session: Session, options: MinimizeOptions) -> None:
+    if not session.run.context.status.is_unlimited or options.callback:
+        return
+    for phase in session.run.scheduler.phases:
+        has_end = hasattr(type(phase.part), "stop") or hasattr(phase.part, "stop")
+        if phase.is_sequential and not (
+            has_end or phase.phase.max_evaluations or phase.phase.until
+        ):
+            raise InputError(
+                f"The phase {phase.label} has no attribute `stop`, so the run might never end. "
+                "Pass a budget, or give the phase max_evaluations."
+            )
 
 
 def _abort_run(session: Session, error: BaseException) -> None:
@@ -229,7 +244,7 @@ def _run_until_stop(
 def _reject_missing_residuals(session: Session) -> None:
     """If the same residuals are missing at every point, the cause is the data and not the point."""
     tracker, (_, error) = session.tracker, session.first_error or (0, "")
-    has_probed = tracker.evaluation_count > 2 * session.state.n + 2  # each variable, both ways
+    has_probed = tracker.evaluation_count > 2 * session.width + 2  # each variable, both ways
     if error.startswith(MISSING_RESIDUALS_PREFIX) and has_probed and tracker.best_point is None:
         raise InputError(
             f"The run was stopped after {tracker.evaluation_count} evaluations, which all failed. "

@@ -5,6 +5,7 @@ from collections import Counter
 from esker.composition.composition import Composition, compose
 from esker.composition.parts import format_part
 from esker.composition.registry import registry
+from esker.composition.schedule import DEFAULT_PHASES
 from esker.search.builder import get_slot_of_key
 from esker.search.loop_proposer import LoopProposer
 from esker.search.run import Run
@@ -43,6 +44,8 @@ def describe_unused_parts(run: Run, pending: PendingPoints) -> list[str]:
             f'{"; ".join(labels)}. To run it alone, pass schedule="evolution-strategy" to compose.'
         ] * bool(labels)
     default_labels = {entry.label for entry in compose(DEFAULT_STRATEGY).scheduled_parts}
+    if composition.phases and all(p.proposer != DEFAULT_PHASES for p in composition.phases):
+        default_labels = set()  # the user has listed each phase
     scheduled_slots = {entry.slot for entry in composition.scheduled_parts}
     labels = [
         phase.label
@@ -53,7 +56,8 @@ def describe_unused_parts(run: Run, pending: PendingPoints) -> list[str]:
     ] + [
         f"{slot} {composition.labels[slot]}"
         for slot in find_custom_slots(composition)
-        if registry.slots[slot].hook == "propose_points" and slot not in scheduled_slots
+        if registry.slots[slot].hook == "propose_points"
+        and not (slot in scheduled_slots or slot in run.builder.layer_parts)
     ]
     advice = "`esker show` prints the schedule and its conditions."
     return sentences + [f"These phases never ran: {'; '.join(labels)}. {advice}"] * bool(labels)

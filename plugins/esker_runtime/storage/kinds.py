@@ -135,8 +135,13 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
     ),
 ]
 
+SECOND_VERSIONS = (
+    *(Archive, Composition, LoopSearch, Run),
+    *(SearchBuilder, SearchContext, SearchReport, SteadyState),
+)
+
 for cls, kind, keys in KERNEL_KINDS:
-    stateful(f"kernel.{kind}", keys)(cls)
+    stateful(f"kernel.{kind}", keys, version=2 if cls in SECOND_VERSIONS else 1)(cls)
 
 
 def get_schemas() -> dict[str, StateSchema]:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 import esker
-from esker_plugins.evolution.samplers import gaussian
 
 ARCHIVE_PATH = Path(__file__).with_name("batches.zip")
 PRESETS = ["cma", "sep-cma", "cem", "snes", "pgpe", "icem", "mppi", "one-plus-one"]
@@ -25,6 +24,8 @@ def advance_batch(batch, generation_count):
 
 
 def main():
+    from esker_plugins.samplers import gaussian  # the path in the release that writes them
+
     gaussian.BUFFER_SIZE = 64
     with (
         tempfile.TemporaryDirectory() as directory,

@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from esker_plugins.samplers import gaussian
 from esker_plugins.store import journal
 from scenarios import SCENARIOS, describe_optimizer, describe_result
 
 import esker
-from esker_plugins.samplers import gaussian
 
 
 def advance_to_checkpoint(optimizer, scenario):

@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from esker_plugins.samplers import gaussian
 
 import esker
 from compatibility.stored.format_2_scenarios import CONTINUATION_COUNTS, SCENARIOS, evaluate_points
 from compatibility.stored.scenarios import describe_optimizer, describe_result
-from esker_plugins.samplers import gaussian
 from esker_runtime.storage.store import journal
 
 

@@ -10,8 +10,8 @@ from esker_plugins.multiobjective.indicators import (
     compute_uncrowded_improvements,
     filter_front,
 )
-from esker_plugins.multiobjective.jobs import Results
 from esker_plugins.multiobjective.ordering import ParetoOrdering, compute_hypervolume
+from esker_plugins.multiobjective.results import Results
 from esker_plugins.multiobjective.working_front import DEFAULT_CAPACITY, WorkingFront
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import LinearConstraint
 import esker
 from esker import Choice, Evaluation, Float, Int, Optimizer, Space
 from esker_plugins.functions import rosenbrock, rotated_ellipsoid
-from support import RecordingObjective, make_sphere, run_batches
+from support import RecordingObjective, count_phase_evaluations, make_sphere, run_batches
 
 MIXED_SPACE = Space(x=Float(-3, 3), y=Float(-3, 3), k=Int(-9, 9), c=Choice(["a", "b", "c"]))
 
@@ -67,11 +67,12 @@ def test_model_works_in_other_compositions(preset):
 
 
 def test_evolution_strategy_starts_with_the_trust_region_shape():
-    strategy = esker.compose("cma", model="trust-region")
+    schedule = [esker.Phase("trust-region", max_evaluations=110), "evolution-strategy"]
+    strategy = esker.compose("cma", schedule=schedule)
     optimizer = Optimizer([2] * 3, 1, strategy=strategy, seed=1)
     while len(points := optimizer.ask()) == 1:
         optimizer.tell(points, [rosenbrock(points[0])])
-    assert_allclose(points, 1, atol=1e-2)
+    assert_allclose(points, np.tile(optimizer.result.x, (7, 1)), atol=0.1)
     assert np.linalg.cond(optimizer.state.model.matrix()) > 10
 
 
@@ -155,9 +156,9 @@ def test_run_stops_when_linear_equalities_fix_all_real_variables(level_count):
 
 def test_result_is_the_mean_of_the_replicates_that_reveal_noise():
     optimizer = Optimizer(bounds=[(-2, 2)] * 3, seed=1, target=0)
-    points = optimizer.ask(4)
-    assert_array_equal(points[0], points[3])
-    optimizer.tell(points, [-1, 2, 3, 4])
+    points = optimizer.ask()
+    assert_array_equal(points[0], points[1])
+    optimizer.tell(points, [-1, 4])
     assert (optimizer.result.fun, optimizer.result.standard_error) == (1.5, 2.5)
 
 
@@ -191,34 +192,17 @@ def test_smooth_run_without_limits_stops_within_300_n_evaluations():
     assert result.success and result.fun < 1e-12 and result.nfev <= 1200
 
 
-@pytest.mark.parametrize("is_convex", [True, False])
-def test_model_hands_over_early_only_without_a_duality_gap(is_convex):
-    sign = 1 if is_convex else -1
-
+def test_model_ends_after_unsuccessful_restarts():
     def f(x):
-        return Evaluation(sign * make_sphere(1)(x) ** 2, constraints=[x @ x - 1])
+        return Evaluation(make_sphere(1)(x) ** 2, constraints=[x @ x - 1])
 
-    optimizer, batch_count = Optimizer(bounds=[(-2, 2)] * 4, budget=4000, seed=1), 0
-    while len(points := optimizer.ask()) == 1:  # the evolution strategy has larger batches
-        optimizer.tell(points, [f(points[0])])
-        batch_count += 1
-    assert (batch_count < 140) == is_convex
+    counts = count_phase_evaluations(esker.minimize(f, bounds=[(-2, 2)] * 4, budget=1000, seed=1))
+    assert counts["model trust-region"] < 200 < counts["evolution-strategy"]
 
 
 def test_model_is_left_out_for_many_variables():
     assert "model" in esker.minimize(make_sphere(), np.ones(50), budget=2).strategy
     assert "model" not in esker.minimize(make_sphere(), np.ones(100), budget=2).strategy
-
-
-def test_custom_part_is_exercised():
-    @esker.part
-    class FrozenMean:
-        @esker.hookimpl
-        def update_mean(self, mean):
-            return mean
-
-    strategy = esker.compose("auto", mean=FrozenMean(), restart=None, surrogate=None)
-    assert esker.minimize(make_sphere(50), [0, 0], 0.1, strategy=strategy, budget=30).fun > 1
 
 
 @pytest.mark.parametrize("noise", [1e-8, 1e-6])

@@ -26,7 +26,6 @@ from esker_plugins.regression.quadratic import Quadratics, fit_model
 from esker_plugins.regression.robust import estimate_step_to_minimum
 from esker_plugins.regression.warping import unwarp_differences, warp_differences
 from esker_plugins.space.polytope import Polytope
-from esker_plugins.space.search_space import ModelDomain
 from esker_runtime.analysis.jacobian import estimate_jacobian
 
 SEEDS = range(8)
@@ -177,7 +176,7 @@ def test_warp_is_a_logarithm_and_has_an_inverse():
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("n", [4, 30])  # the larger one is solved by Newton's method
-def test_both_polytope_projections_match_slsqp(n, seed):
+def test_polytope_projection_matches_slsqp(n, seed):
     rng = np.random.default_rng(seed)
     matrix, scales = rng.normal(size=(3, n)), rng.uniform(0.5, 2, n)
     linear = LinearConstraints(matrix, np.array([0.2, -np.inf, -0.5]), np.array([0.2, 0.3, 0.5]))
@@ -193,11 +192,6 @@ def test_both_polytope_projections_match_slsqp(n, seed):
     ).x
     polytope = Polytope(domain, InitialDistribution(np.zeros(n), 1.0, scales))
     assert polytope.project_point(point) == pytest.approx(expected, abs=1e-5)
-    # The model's projection clips first, so it is the nearest point only from within the bounds.
-    clipped = point.clip(-1, 1)
-    model_domain = ModelDomain(scales, domain.lower, domain.upper, linear=linear)
-    expected = polytope.project_point(clipped)
-    assert model_domain.project_point(clipped) == pytest.approx(expected, abs=1e-9)
 
 
 def test_parabola_through_three_points():

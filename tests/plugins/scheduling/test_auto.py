@@ -84,14 +84,15 @@ def test_annealing_reduces_sigma_under_random_selection():
 @pytest.mark.parametrize(
     ("options", "included", "excluded"),
     [
-        ({"x0": [1] * 3}, ["opening bfgs", "surrogate lq"], ["noise"]),
-        ({"x0": [1] * 100}, ["opening", "covariance full"], ["surrogate", "sampler gaussian"]),
+        ({"x0": [1] * 3}, ["model trust-region"], ["evolution-strategy", "sampler", "opening"]),
+        ({"x0": [1] * 3, "budget": 900}, ["opening bfgs", "surrogate lq"], ["noise"]),
+        ({"x0": [1] * 70, "budget": 2000}, ["opening", "covariance full"], ["surrogate", "model"]),
         ({"x0": [1] * 100_000, "budget": 100}, ["covariance diagonal"], ["opening"]),
-        ({"x0": [1] * 3, "constraints": sum}, ["lagrangian"], ["opening", "surrogate"]),
+        ({"x0": [1] * 3, "constraints": sum, "budget": 900}, ["lagrangian"], ["opening", "lq"]),
     ],
 )
-def test_result_lists_the_configured_parts(options, included, excluded):
-    strategy = esker.minimize(make_sphere(), **{"budget": 400} | options).strategy
+def test_result_lists_only_the_parts_that_ran(options, included, excluded):
+    strategy = esker.minimize(make_sphere(), **{"budget": 200} | options).strategy
     assert [name in strategy for name in included + excluded] == [
         n in included for n in included + excluded
     ]

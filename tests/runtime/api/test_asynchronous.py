@@ -109,7 +109,7 @@ def test_cancelled_samples_do_not_accumulate():
     for _ in range(12):
         optimizer.ask(250)
         optimizer.cancel(optimizer.asked)
-    assert len(optimizer._session.run.search.steady_state.issued) <= 1250
+    assert not optimizer.parts["evolution-strategy"].steady_state.issued
 
 
 def test_late_result_counts_after_a_restart():

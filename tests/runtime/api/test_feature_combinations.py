@@ -77,7 +77,7 @@ def test_correction_keeps_initial_rows_in_model():
 
 
 def test_correction_beyond_evaluation_log_ignores_values_of_initial(monkeypatch):
-    monkeypatch.setattr("esker_runtime.session.corrections.MAX_ROW_COUNT", 3)
+    monkeypatch.setattr("esker_runtime.session.rebuilding.MAX_ROW_COUNT", 3)
     optimizer = Optimizer(bounds=BOUNDS, initial=create_initial(lambda x: x @ x - 100), seed=1)
     points = run_batches(optimizer, lambda x: x @ x, 6)
     optimizer.correct(optimizer.asked[-1], 1000)
@@ -189,5 +189,5 @@ def test_outdated_kind_keeps_pareto_front(preset, tmp_path, monkeypatch):
     monkeypatch.setitem(SCHEMAS, "kernel.loop", SCHEMAS["kernel.loop"]._replace(version=2))
     loaded = Optimizer.load(tmp_path / "run.esker")
     np.testing.assert_array_equal(loaded.result.fun, optimizer.result.fun)
-    run_batches(loaded, evaluate_objectives, 12)
+    run_batches(loaded, evaluate_objectives, 24)
     assert len(loaded.result.fun) > len(optimizer.result.fun) > 1

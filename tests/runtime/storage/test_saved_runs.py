@@ -361,10 +361,10 @@ def test_file_cannot_put_a_callable_class_into_a_builtin_part(path):
     (optimizer := create_optimizer(step_size=PlainRule(), chooser="by-facts")).save(path)
 
     def replace_context(item):
-        if (inner := item[3]["inner"])[0] == "object":
-            inner[:3] = "plugin", "CallableObjective"
+        if (context := item[3]["context"])[0] == "object":
+            context[:3] = "plugin", "CallableObjective"
 
-    edit_objects(path, "chooser.by-facts", replace_context)
+    edit_objects(path, "kernel.run", replace_context)
     with pytest.raises(InputError, match="holds the callable"):
         Optimizer.load(path, strategy=optimizer.strategy)
 

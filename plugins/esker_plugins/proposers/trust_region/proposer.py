@@ -37,12 +37,13 @@ FLAT_MARGIN = 10  # evaluations, beyond three per feature, that must be equal or
 NEGLIGIBLE_NOISE = 1e-3  # relative to the range of the values
 VALUE_TOLERANCE = 1e-4  # relative; the rows of `initial` may be rounded
 IMPROVEMENT_TOLERANCE = 1e-6  # relative; a smaller gain is the same minimum again
+MAX_EVALUATION_COUNT = 250  # per variable, in a run without limits
 MAX_PREDICTION_COUNT = 100  # until then, repeats are too expensive for an interim estimate
 
 
 @stateful(
     "model.trust-region",
-    "context search report stop initial_values lead_id lead_deadline first_value best_minimum "
+    "context search report failure initial_values lead_id lead_deadline first_value best_minimum "
     "best_restart_index hessian_fit",
     version=2,
 )
@@ -64,10 +65,22 @@ class TrustRegion:
     needs = {"archive": "it fits its models to all evaluations"}
     requires = ("within-max-dimension",)
 
+    @property
+    def stop(self) -> Stop | None:
+        """With a limit, it restarts until that is reached."""
+        if self.failure or not self.context.status.is_unlimited:
+            return self.failure
+        max_count = MAX_EVALUATION_COUNT * len(self.context.initial.point)
+        if self.search.stop_reason or self.search.restart_count:
+            return Stop("converged", "The local search has ended. With a budget, it restarts.")
+        if self.search.local.data.observation_count > max_count:
+            return Stop("stagnation", "The local search has not ended. Set a budget to continue.")
+        return None
+
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
         self.context, self.report = context, SearchReport()
-        self.stop: Stop | None = None
+        self.failure: Stop | None = None
         self.first_value, self.best_minimum = context.status.best_value, math.inf
         self._create_search()
 
@@ -107,7 +120,7 @@ class TrustRegion:
         if local.is_noisy:  # a small sigma would see only noise
             estimate = estimates.estimate_best_point(local, is_evaluated=False)
             return Start(context.initial.move_to(estimate.point if estimate else local.center))
-        if not local.fit or search.stop_reason or search.restart_count or self.stop:
+        if not local.fit or search.stop_reason or search.restart_count or self.failure:
             return Start(
                 context.initial.move_to(local.center if best_point is None else best_point)
             )
@@ -175,11 +188,15 @@ class TrustRegion:
             signals["uses_prediction"] = is_early = status.evaluation_count < MAX_PREDICTION_COUNT
             signals["prediction"] = is_early and estimates.estimate_best_point(local, True)
         if is_flat and data.observation_count > 3 * count + FLAT_MARGIN:
-            self.stop = Stop("flat", "The models found no variation in the outputs.", success=False)
+            self.failure = Stop(
+                "flat", "The models found no variation in the outputs.", success=False
+            )
         elif local.radius > MAX_RADIUS:
-            self.stop = Stop("divergence", "The objective seems to have no minimum.", success=False)
+            self.failure = Stop(
+                "divergence", "The objective seems to have no minimum.", success=False
+            )
         elif data.outputs.shape[1] * count**2 > MAX_HESSIAN_ELEMENT_COUNT:
-            self.stop = Stop("schedule", "There are too many outputs to model.", success=False)
+            self.failure = Stop("schedule", "There are too many outputs to model.", success=False)
 
     def _publish_minimum(self) -> None:
         context, fit = self.context, self.hessian_fit
