@@ -69,6 +69,7 @@ nav:
       - Change the algorithm:
           - strategies.md
           - writing-a-part.md
+          - schedules.md
           - benchmarking.md
   - Concepts:
       - concepts.md
@@ -83,6 +84,7 @@ nav:
       - reference/command.md
       - reference/presets.md
       - Slots: [reference/slots/index.md] # mkdocs_hooks.py adds one page per slot
+      - reference/schedule.md
       - reference/hooks.md
   - benchmarks.md
   - changelog.md

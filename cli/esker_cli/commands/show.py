@@ -18,6 +18,8 @@ from esker_cli.options.strategy import (
 from esker_cli.options.variables import validate_dimension
 from esker_runtime.api.descriptions import describe_composition, describe_part
 
+CONJUNCTIONS = frozendict(requires="and", after="and", until="or", unless="or")
+
 
 @click.command("show")
 @click.argument("name", shell_complete=make_name_completer(PRESET))
@@ -29,7 +31,7 @@ from esker_runtime.api.descriptions import describe_composition, describe_part
 @add_slot_options
 @json_option
 def show_command(name: str, dim: int, as_json: bool, as_toml: bool, **options: Any) -> None:
-    """Show a preset's parts and constants, or a part's fields."""
+    """Show a preset's parts, constants and schedule, or a part's fields."""
     validate_dimension(dim)
     kinds = [PRESET] if name.lower().endswith(".toml") else find_kinds(name)
     if PRESET in kinds:
@@ -51,6 +53,17 @@ def show_command(name: str, dim: int, as_json: bool, as_toml: bool, **options: A
         click.echo(f"Weights: {_format_weights(description['weights'])}\n")
     for part in description["parts"]:
         _print_part(part, include_details=PRESET not in kinds)
+    if PRESET in kinds:
+        click.secho("\nSchedule: the first phase that is eligible and has points runs.", bold=True)
+        for number, phase in enumerate(description["schedule"], 1):
+            _print_phase(number, phase)
+
+
+def _print_phase(number: int, phase: dict[str, Any]) -> None:
+    click.echo(f"{number:>2}. {click.style(phase['name'], bold=True)} ({phase['mode']})")
+    for key, conjunction in CONJUNCTIONS.items():
+        for index, sentence in enumerate(phase[key]):
+            click.echo(f"{conjunction if index else key:>13} {sentence}")
 
 
 def _print_part(part: dict[str, Any], include_details: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from esker.composition.parts import describe_part, format_part, get_part_name, resolve_part
-from esker.composition.registry import normalize_key, registry
+from esker.composition.registry import BUILTIN_PREFIX, normalize_key, registry
 from esker.composition.slots import CONDITION, PROPOSER, SCHEDULE
 from esker.errors import CompositionError, suggest_name
 
@@ -161,6 +161,10 @@ def _resolve_proposer(choice: Any, slots: dict[str, Any]) -> tuple[str, Any]:
         return slot if slot in kinds else PROPOSER, resolve_part(slot, choice)
     if name in registry.slots and registry.slots[name].is_layer:
         return name, slots.get(name)
-    slot = next((kind for kind in kinds if name in registry.get_entries(kind)), PROPOSER)
+    names = {normalize_key(n): kind for kind in reversed(kinds) for n in registry.get_entries(kind)}
+    if (slot := names.get(normalize_key(name.removeprefix(BUILTIN_PREFIX)))) is None:
+        raise CompositionError(
+            f'There is no proposer named "{name}". {registry.suggest(name, kinds)}'
+        )
     is_in_slot = slot in slots and get_part_name(slot, slots[slot]) == choice
     return slot, slots[slot] if is_in_slot else resolve_part(slot, choice)

@@ -31,6 +31,7 @@ class Slot(NamedTuple):
     required_for: str = ""  # the problem feature for which the slot must be filled, if active
     is_inferred: bool = True  # if not, a part must name the slot in its attribute `slot`
     wrap_loop: Callable[[Any], Any] | None = None  # returns a search around the `LoopSearch`
+    requirement: str = ""  # `is_active` in words, for a slot whose part is a phase
 
     @property
     def is_layer(self) -> bool:

@@ -66,12 +66,8 @@ class SearchContext:
         return attrs.evolve(self, max_order=1)
 
     def summarize(self) -> Start:
-        """Return the summary of the latest phase that has one, or sigma0 around the best point."""
-        best_point = self.status.best_point
-        initial = self.initial if best_point is None else self.initial.move_to(best_point)
-        return (
-            self.scheduler.summarize() or self.scheduler.requested_context.start or Start(initial)
-        )
+        """Return where the latest phase that has a summary is searching."""
+        return self.scheduler.summarize()  # type: ignore[no-any-return]
 
     def is_slot_active(self, slot: str) -> bool:
         facts = SlotFacts(self.domain, self.ordering.layout, self.composition.slots)

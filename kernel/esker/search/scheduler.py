@@ -89,10 +89,14 @@ class Scheduler:
         self.context.issued_counts[batch.phase.label] -= 1
         return True
 
-    def summarize(self, end: int | None = None) -> Start | None:
-        """Return the summary of the last phase before the index `end` that has one."""
-        phases = (phase for phase in reversed(self.phases[:end]) if phase.is_started)
-        return next(filter(None, (phase.call("summarize_search") for phase in phases)), None)
+    def summarize(self, end: int | None = None) -> Start:
+        """Return the summary of the last phase before `end`, or sigma0 around the best point."""
+        for phase in reversed(self.phases[:end]):
+            if phase.is_started and (summary := phase.call("summarize_search")):
+                return summary  # type: ignore[no-any-return]
+        initial, best_point = self.context.initial, self.context.status.best_point
+        default = Start(initial if best_point is None else initial.move_to(best_point))
+        return self.requested_context.start or default
 
     def discard_phases(self, first_index: int = 0) -> None:
         """The results of their pending points will belong to no phase."""
@@ -158,7 +162,8 @@ class Scheduler:
         start = self.requested_context.start
         if not phase.is_supervising:
             index = self.phases.index(phase)
-            start = start or self.summarize(index)
+            if start is None and self.context.status.evaluation_count:
+                start = self.summarize(index)
             for earlier in self.phases[:index]:
                 earlier.is_finished |= earlier.is_sequential
             if phase.is_sequential:

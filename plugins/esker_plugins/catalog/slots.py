@@ -38,6 +38,7 @@ SLOTS = {
         315,
         "searches with fitted models of the outputs, before the other searches",
         is_active=lambda facts: facts.domain.objective_count == 1,
+        requirement="There is one objective.",
     ),
     "sweep": Slot("propose_points", 320, "interrupts the search to search along each variable"),
     "polish": Slot("propose_points", 330, "refines the best point at the end"),
@@ -46,12 +47,14 @@ SLOTS = {
         340,
         "chooses the result under noise, and estimates its value",
         is_active=lambda facts: "noise" in facts.filled_slots,
+        requirement="Noise has been detected or declared.",
     ),
     "cache": Slot(
         "propose_points",
         345,
         "reuses the result of a point that was evaluated before",
         is_active=lambda facts: "noise" not in facts.filled_slots,
+        requirement="No noise has been detected or declared.",
     ),
     "chooser": Slot("propose_points", 350, "configures the other slots for the problem"),
     "multiobjective": Slot(
@@ -59,6 +62,7 @@ SLOTS = {
         360,
         "searches for the Pareto front of several objectives",
         is_active=lambda facts: facts.domain.objective_count > 1,
+        requirement="There are several objectives.",
     ),
     "linear_constraints": Slot(
         "repair_points",
@@ -66,5 +70,6 @@ SLOTS = {
         "keeps every evaluated point within the linear constraints",
         is_active=lambda facts: facts.domain.linear_constraints is not None,
         required_for="linear constraints",
+        requirement="There are linear constraints.",
     ),
 }

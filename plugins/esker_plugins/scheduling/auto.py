@@ -33,5 +33,5 @@ DEFAULT_SCHEDULE = (
     Phase(
         "opening", mode="concurrent", requires=["gradients-affordable", "synchronous", "not-rugged"]
     ),
-    Phase("evolution-strategy", until="converged"),
+    Phase("esker.evolution-strategy", until="converged"),
 )

@@ -1,12 +1,14 @@
 """Describe parts and compositions as dicts, from their docstrings and fields."""
 
 import inspect
+from copy import replace
 from typing import Any
 
 import numpy as np
 
 from esker.composition.composition import Composition
 from esker.composition.parts import format_part, get_part_name, resolve_part
+from esker.composition.registry import registry
 from esker.fields import get_parameters
 from esker_runtime.api.optimizer import Optimizer
 
@@ -44,11 +46,13 @@ def describe_part(slot: str, choice: Any) -> dict[str, Any]:
 
 def describe_composition(composition: Composition, n: int) -> dict[str, Any]:
     """The constants are those in each part's `rates` after one generation in n variables."""
-    optimizer = Optimizer(np.zeros(n), 1.0, strategy=composition, seed=0)
+    layers = {slot: None for slot in composition.slots if registry.slots[slot].is_layer}
+    optimizer = Optimizer(
+        np.zeros(n), 1.0, strategy=replace(composition, phases=None, **layers), seed=0
+    )
     while optimizer.state.weights is None:
         points = optimizer.ask()
         optimizer.tell(points, abs(points - 1).sum(axis=1))
-    # Layers have no `rates`, and can replace the parts of the loop.
     running = {id(part): optimizer.parts.get(key) for key, part in composition.loop_parts.items()}
     parts = []
     for slot, part in composition.slot_parts:
@@ -60,4 +64,29 @@ def describe_composition(composition: Composition, n: int) -> dict[str, Any]:
         "popsize": optimizer.popsize,
         "weights": optimizer.state.weights.signed.tolist(),
         "parts": parts,
+        "schedule": describe_phases(composition),
     }
+
+
+def describe_phases(composition: Composition) -> list[dict[str, Any]]:
+    """Return each phase in order of priority, with its conditions in words."""
+
+    def describe_conditions(*names: str) -> list[str]:
+        return [registry.get_condition(name).description.partition("\n")[0] for name in names]
+
+    descriptions = []
+    for phase, slot, part, label in composition.scheduled_parts:
+        requires = describe_conditions(*getattr(part, "requires", ()), *phase.requires)
+        limit = f"It has issued {phase.max_evaluations} points."
+        descriptions.append(
+            {
+                "name": label,
+                "mode": phase.mode,
+                "summary": inspect.cleandoc(part.__doc__ or "").partition("\n")[0],
+                "requires": list(filter(None, [registry.slots[slot].requirement, *requires])),
+                "after": describe_conditions(*phase.after),
+                "until": [limit] * bool(phase.max_evaluations) + describe_conditions(*phase.until),
+                "unless": describe_conditions(*phase.unless),
+            }
+        )
+    return descriptions

@@ -13,12 +13,14 @@ import esker
 from esker.composition.composition import Composition, compose
 from esker.composition.parts import format_part, resolve_part
 from esker.composition.registry import registry
-from esker.composition.slots import PRESET, SlotFacts
+from esker.composition.schedule import Phase
+from esker.composition.slots import PRESET, PROPOSER, SlotFacts
 from esker.errors import CompositionError, PartError
 from esker_runtime.testing.contracts import wrap_with_contract_checks
 from esker_runtime.testing.problems import N, Problem, create_problems, to_array
 
 BUDGET, REQUIRED_REDUCTION, MAX_HOST_COUNT = 6000, 1e-3, 4
+PHASE_BUDGET = 500
 
 
 def check_part(part: Any) -> None:
@@ -75,6 +77,8 @@ def _find_hosts(part: Any) -> list[Composition]:
 
 def _insert_part(host: Composition, part: Any) -> Composition:
     """Put `part` into its slots, in place of any part of its class or of a base class."""
+    if registry.find_slots(part) == (PROPOSER,):  # one phase of a search need not converge
+        return compose(host, schedule=[Phase(part, PHASE_BUDGET), Phase("evolution-strategy")])
     changes = {}
     for name in registry.find_slots(part):
         others = [other for other in host.get_slot_parts(name) if not isinstance(part, type(other))]
