@@ -36,7 +36,7 @@ class Start(NamedTuple):
     distribution: InitialDistribution
     popsize: int | None = None
     evaluations: Evaluations | None = None  # that join the loop's first ranking
-    is_resumed: bool = False  # the loop was running, so the searches before it are skipped
+    is_resumed: bool = False  # the loop was running, so earlier sequential phases are skipped
 
 
 class Recommendation(NamedTuple):

@@ -34,7 +34,7 @@ class Scheduler:
         self.stop: Stop | None = None
         self.remaining_budget = math.inf  # during a proposal
         if context.start and context.start.is_resumed:
-            searches = [phase for phase in self.all_phases if phase.has_hook("summarize_search")]
+            searches = [phase for phase in self.all_phases if phase.is_sequential]
             for phase in searches[:-1]:
                 phase.is_finished = True
         self._start_first_phases()
@@ -91,12 +91,13 @@ class Scheduler:
 
     def summarize(self, end: int | None = None) -> Start:
         """Return the summary of the last phase before `end`, or sigma0 around the best point."""
+        if start := self.requested_context.start:  # no search has used it yet
+            return start
         for phase in reversed(self.phases[:end]):
             if phase.is_started and (summary := phase.call("summarize_search")):
                 return summary  # type: ignore[no-any-return]
         initial, best_point = self.context.initial, self.context.status.best_point
-        default = Start(initial if best_point is None else initial.move_to(best_point))
-        return self.requested_context.start or default
+        return Start(initial if best_point is None else initial.move_to(best_point))
 
     def discard_phases(self, first_index: int = 0) -> None:
         """The results of their pending points will belong to no phase."""
@@ -166,8 +167,10 @@ class Scheduler:
                 start = self.summarize(index)
             for earlier in self.phases[:index]:
                 earlier.is_finished |= earlier.is_sequential
-            if phase.is_sequential:
+            is_used = phase.has_hook("summarize_search") and not (start and start.is_resumed)
+            if phase.is_sequential or is_used:
                 self.requested_context = attrs.evolve(self.requested_context, start=None)
+            if phase.is_sequential:
                 self.context.builder.release_loop()
             self._configure_phases()
         phase.start(attrs.evolve(self.context, start=start))

@@ -82,8 +82,9 @@ def update_pending_archive(run: Run, pending: PendingPoints) -> None:
 
 
 def get_popsize(run: Run) -> int:
-    loop_search = run.builder.latest_loop
-    return loop_search.state.popsize if loop_search else run.scheduler.context.popsize
+    if loop_search := run.builder.latest_loop:
+        return loop_search.state.popsize
+    return (run.start and run.start.popsize) or run.scheduler.context.popsize
 
 
 def _add_routes(run: Run, pending: PendingPoints, routes: list[Route]) -> None:

@@ -137,7 +137,9 @@ def rebuild_run(
 def is_loop_adapted(run: Run) -> bool:
     """Return whether the recorded distribution is one that a loop has learned."""
     loop_search, start = run.builder.latest_loop, run.start
-    return bool(loop_search and (loop_search.state.generation or (start and start.is_resumed)))
+    has_restarted = run.builder.run_count > 1
+    is_learned = loop_search and (loop_search.state.generation or has_restarted)
+    return bool(is_learned or (start and start.is_resumed))
 
 
 def skip_missed_generations(run: Run) -> None:

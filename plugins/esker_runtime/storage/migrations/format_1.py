@@ -117,7 +117,7 @@ def read_format_1(
         "initial": _read_origin(run["origin"]),
         "distribution": _read_distribution(loop, parts["covariance"]),
         "sample_mean": loop["state"]["mean"] if _has_plugin_boundary(loop) else None,
-        "is_adapted": loop["state"]["generation"] > 0,
+        "is_adapted": loop["state"]["generation"] > 0 or run["runs"] > 1,
         "popsize": loop["state"]["popsize"],
         "unranked": _read_unranked_rows(loop, ledger["round"]),
         "limits": {key: record[key] for key in ("budget", "target", "max_time")}
