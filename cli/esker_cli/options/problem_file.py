@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 
 from esker import Choice, InputError, Space
-from esker.composition.composition import normalize_key
-from esker.composition.registry import registry
+from esker.composition.registry import normalize_key, registry
 from esker.errors import suggest_name
 from esker_cli.formats.files import read_toml
 from esker_runtime.api.minimize import MinimizeOptions

@@ -162,7 +162,7 @@ def _resolve_proposer(choice: Any, slots: dict[str, Any]) -> tuple[str, Any]:
     if name in registry.slots and registry.slots[name].is_layer:
         return name, slots.get(name)
     names = {normalize_key(n): kind for kind in reversed(kinds) for n in registry.get_entries(kind)}
-    if (slot := names.get(normalize_key(name.removeprefix(BUILTIN_PREFIX)))) is None:
+    if not (slot := names.get(normalize_key(name.removeprefix(BUILTIN_PREFIX)), "")):
         raise CompositionError(
             f'There is no proposer named "{name}". {registry.suggest(name, kinds)}'
         )

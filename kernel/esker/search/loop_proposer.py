@@ -35,7 +35,7 @@ class LayerProposer:
 
     @property
     def seeds(self) -> Rows | None:
-        return self.context.latest_loop and self.context.latest_loop.seeds
+        return self.context.latest_loop.seeds if self.context.latest_loop else None
 
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
@@ -84,7 +84,7 @@ class ScheduleSearch:
 
     def sample_extra_points(self) -> Points | None:
         last = self.scheduler.last_phase
-        return last and last.context.sample_extra_points()
+        return last.context.sample_extra_points() if last else None
 
     def tell(self, evaluations: Evaluations) -> None:
         self.scheduler.observe(split_results(self.selections, evaluations))
@@ -97,6 +97,7 @@ class LoopProposer(LayerProposer):
     """Run the generational loop, which is assembled from the other slots, and its restarts."""
 
     steady_state: SteadyState | None
+    evaluation_count: int  # of the current run of the loop
     supports_async = False
 
     def __init__(self) -> None:

@@ -31,6 +31,7 @@ class Run:
     scheduler: Scheduler
     plain_loop: LoopSearch | None  # if the schedule is that loop alone, it needs no scheduler
     other_row_count: int  # since the latest generation, and used by no loop
+    _supports_async: bool | None
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class Run:
             self.scheduler.discard_phases()
         self.context, self.start = attrs.evolve(self.context, **changes), start
         self.inverse_hessian, self.other_row_count = InverseHessian(), 0
-        self._supports_async: bool | None = None
+        self._supports_async = None
         context = attrs.evolve(self.context, start=start)
         self.scheduler = Scheduler(context, split_schedule(context)[0])
         self.scheduler.update_stop()

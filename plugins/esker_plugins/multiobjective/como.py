@@ -5,8 +5,8 @@ import numpy as np
 from esker import Evaluations, Points, Vector, fields, hookimpl, part, stateful
 from esker_plugins.multiobjective.front_search import STATE_KEYS, FrontSearch
 from esker_plugins.multiobjective.indicators import compute_uncrowded_improvements, filter_front
-from esker_plugins.multiobjective.kernels import Kernel
 from esker_plugins.multiobjective.results import Results
+from esker_plugins.multiobjective.scalarized_search import ScalarizedSearch
 
 MAX_CONVERGED_COUNT = 200
 SCALING_INTERVAL = 100  # results
@@ -28,7 +28,7 @@ class Como(FrontSearch):
     kernels: int = fields.count(11, "The number of searches, p.")
 
     def start_search(self) -> None:
-        self.searches: dict[int, Kernel] = {}
+        self.searches: dict[int, ScalarizedSearch] = {}
         # The objectives of each search's mean (NaN if unknown), then those of converged searches.
         self.incumbents = np.full((self.kernels, self.context.domain.objective_count), np.nan)
         self.queue: list[int] = []
@@ -46,15 +46,15 @@ class Como(FrontSearch):
             ]
         if not self.queue:
             kernel = self.searches[int(self.context.rng.integers(self.kernels))]
-            return self.context.space.round_points(kernel.loop_search.sample_extra_points())
+            return self.space.round_points(kernel.loop_search.sample_extra_points())
         index = self.queue.pop()
         if index not in self.searches:
             start = self._sample_member() if self.has_injected_rows else None
-            self.searches[index] = Kernel(self.context, start)
+            self.searches[index] = ScalarizedSearch(self.context, start)
         moved_indices, self.moved_indices = self.moved_indices, []
         means = [self.searches[i].loop_search.get_mean_point()[None] for i in moved_indices]
         self.batches[first_id] = index, moved_indices
-        return self.context.space.round_points(np.concatenate((self.searches[index].ask(), *means)))
+        return self.space.round_points(np.concatenate((self.searches[index].ask(), *means)))
 
     def observe_foreign_results(self, results: Results, source: str | None) -> None:
         self.has_injected_rows = True
@@ -104,4 +104,4 @@ class Como(FrontSearch):
         converged = np.vstack((self.incumbents[self.kernels :], self.incumbents[index]))
         active = self.incumbents[: self.kernels]
         self.incumbents = np.vstack((active, converged[-MAX_CONVERGED_COUNT:]))
-        self.searches[index] = Kernel(self.context, self._sample_member())
+        self.searches[index] = ScalarizedSearch(self.context, self._sample_member())

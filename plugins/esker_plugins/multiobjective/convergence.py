@@ -9,6 +9,8 @@ from esker_plugins.multiobjective.ordering import compute_hypervolume
 from esker_plugins.multiobjective.working_front import WorkingFront
 
 TOLERANCE = 1e-3
+MIN_RESULT_COUNT = 100  # per variable, before the first check
+MAX_VIOLATION_RATIO = 0.9  # between two checks, of a run that still approaches feasibility
 
 
 @stateful("multiobjective.convergence-test", "next_result_count objectives violation")
@@ -16,7 +18,7 @@ class ConvergenceTest:
     """Stop when doubling the evaluation count has added less than 0.1% to the hypervolume."""
 
     def __init__(self, n: int) -> None:
-        self.next_result_count = 100 * (n + 1)
+        self.next_result_count = MIN_RESULT_COUNT * (n + 1)
         self.objectives: Points | None = None  # of the front at the previous check
         self.violation = math.inf
 
@@ -30,7 +32,7 @@ class ConvergenceTest:
         if previous_objectives is None:
             return None
         if not len(front):
-            if self.violation < 0.9 * previous_violation:
+            if self.violation < MAX_VIOLATION_RATIO * previous_violation:
                 return None
             return Stop(
                 "stagnation", "No feasible point was found. Set a budget to continue.", False

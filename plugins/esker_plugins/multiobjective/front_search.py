@@ -7,8 +7,9 @@ from esker import Evaluations, SearchContext, Stop, hookimpl
 from esker_plugins.multiobjective.convergence import ConvergenceTest
 from esker_plugins.multiobjective.results import Results
 from esker_plugins.multiobjective.working_front import WorkingFront
+from esker_plugins.space.search_space import SearchSpace
 
-STATE_KEYS = "context front convergence_test stop result_count"
+STATE_KEYS = "context space front convergence_test stop result_count"
 
 
 class FrontSearch:
@@ -23,6 +24,7 @@ class FrontSearch:
         ordering: Any = context.ordering
         # Layers restart or refine a search for one optimum, so only loops are started.
         self.context = context.create_loop_context()
+        self.space: SearchSpace = context.space
         self.front = WorkingFront(ordering, len(context.initial.point))
         self.convergence_test = ConvergenceTest(len(context.initial.point))
         self.stop: Stop | None = None

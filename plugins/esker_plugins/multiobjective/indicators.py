@@ -6,6 +6,7 @@ lazy import moocore
 from esker import Points, Vector
 
 MAX_EXACT_OBJECTIVE_COUNT = 5
+MAX_EXACT_POINT_COUNT = 20  # for the contributions in 4 or 5 objectives
 
 
 def compute_margins(candidates: Points, front: Points) -> Vector:
@@ -56,7 +57,8 @@ def compute_uncrowded_improvements(candidates: Points, front: Points) -> Vector:
 def compute_contributions(front: Points) -> Vector:
     """Return the volume that only each point dominates, or a lower bound where that is slow."""
     count, objective_count = front.shape
-    if objective_count <= 3 or (objective_count <= MAX_EXACT_OBJECTIVE_COUNT and count <= 20):
+    is_small = objective_count <= MAX_EXACT_OBJECTIVE_COUNT and count <= MAX_EXACT_POINT_COUNT
+    if objective_count <= 3 or is_small:
         return np.asarray(moocore.hv_contributions(front, ref=0), dtype=float)
     margins = _compute_pairwise_margins(front, front)
     np.fill_diagonal(margins, -front.max(axis=1))

@@ -3,19 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-lazy from scipy.spatial.distance import cdist
 
-from esker import ConstraintLayout, Matrix, Points, Rows, Vector
+from esker import ConstraintLayout, Points, Rows, Vector
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.multiobjective.results import Results
 from esker_plugins.proposers.trust_region.frame import Frame
-from esker_plugins.proposers.trust_region.local_fit import select_neighbors
+from esker_plugins.proposers.trust_region.local_fit import (
+    FEASIBLE_MARGIN,
+    MAX_FEASIBLE_MARGIN,
+    select_neighbors,
+)
+from esker_plugins.proposers.trust_region.merit import CURVATURE_WEIGHT
 from esker_plugins.proposers.trust_region.subproblem import Subproblem, solve_least_squares
 from esker_plugins.regression.kernel import DEFAULT_LEVELS
 from esker_plugins.regression.quadratic import Model, Quadratics, fit_model
-from esker_plugins.regression.warping import list_warps, warp_differences
+from esker_plugins.regression.warping import list_warps, unwarp_differences, warp_differences
 from esker_plugins.space.search_space import SearchSpace
 
-TINY = 1e-300
+REFINEMENT_RADIUS = 0.3
+RESTORATION_OVERSHOOT = 0.2  # of the violation, to end on the feasible side
+MIN_MARGIN = 1e-6  # of an inequality's slope, above the error of the subproblem's solver
 
 
 class LocalModels(NamedTuple):
@@ -26,7 +33,6 @@ class LocalModels(NamedTuple):
     model: Model
     center_outputs: Vector
     is_equality: Rows
-    residual_weights: Points  # of a kernel interpolant for what the quadratics do not fit
 
     @property
     def objective_count(self) -> int:
@@ -35,12 +41,9 @@ class LocalModels(NamedTuple):
     def predict_outputs(self, displacements: Points, kappa: float = 0.0) -> Points:
         """Return the outputs that are κ standard deviations below the posterior mean."""
         warped, warps = self.model.mean.evaluate_rows(displacements), self.model.warps
-        kernel = _compute_residual_kernel(displacements, self.model.displacements)
-        warped += kernel @ self.residual_weights
         if kappa:
             warped -= kappa * self.model.compute_deviations(displacements)
-        unwarped = np.expm1((warps * warped).clip(-50, 50)) / np.where(warps == 0, 1, warps)
-        outputs: Points = self.center_outputs + np.where(warps == 0, warped, unwarped)
+        outputs: Points = self.center_outputs + unwarp_differences(warped, warps)
         return outputs
 
     def solve_step(self, weights: Vector, base: Vector, is_refinement: bool = False) -> Vector:
@@ -60,7 +63,9 @@ class LocalModels(NamedTuple):
         functions = Quadratics(*map(np.concatenate, zip(total, constraints, strict=True)))
         is_equality = np.zeros(len(thresholds), bool)
         is_equality[len(thresholds) - len(self.is_equality) :] = self.is_equality
-        region = self.frame.build_region(self.space, base, 0.3 if is_refinement else 1.0)
+        region = self.frame.build_region(
+            self.space, base, REFINEMENT_RADIUS if is_refinement else 1.0
+        )
         subproblem = Subproblem(_normalize_models(functions), 0, is_equality, region)
         origin[:k] += subproblem.solve()[0]
         return np.asarray(origin)
@@ -71,7 +76,7 @@ class LocalModels(NamedTuple):
         region = self.frame.build_region(self.space, self.frame.center, 1.0)
         models = self.model.mean.restrict(origin, k).select(slice(self.objective_count, None))
         values = models.values - self._compute_thresholds(None)
-        values += 0.2 * np.maximum(values, 0) * ~self.is_equality  # end on the feasible side
+        values += RESTORATION_OVERSHOOT * np.maximum(values, 0) * ~self.is_equality
         models = _normalize_models(models._replace(values=values))
         origin[:k] = solve_least_squares(models, self.is_equality, region)
         return origin
@@ -83,22 +88,16 @@ class LocalModels(NamedTuple):
         if step is not None and len(thresholds):
             deviations = self.model.compute_deviations(step[None])[0, count:]
             slopes = np.hypot.reduce(self.model.mean.gradients[count:], axis=1)
-            margins = np.minimum(0.5 * deviations, 0.1 * slopes * np.linalg.norm(step))
-            thresholds -= (margins + 1e-6 * slopes) * ~self.is_equality
+            limits = MAX_FEASIBLE_MARGIN * slopes * np.linalg.norm(step)
+            margins = np.minimum(FEASIBLE_MARGIN * deviations, limits)
+            thresholds -= (margins + MIN_MARGIN * slopes) * ~self.is_equality
         return thresholds
-
-
-def _compute_residual_kernel(left: Points, right: Points) -> Matrix:
-    """Return the covariance of an exponential kernel that is conditioned on 0 at the center."""
-    decays = [np.exp(-np.linalg.norm(points, axis=1)) for points in (left, right)]
-    covariance: Matrix = np.exp(-cdist(left, right)) - np.outer(*decays)
-    return covariance
 
 
 def _normalize_models(models: Quadratics) -> Quadratics:
     """Divide each function by its slope, so that its units have no effect."""
     scales = abs(models.gradients).sum(axis=1) / np.sqrt(max(models.gradients.shape[1], 1))
-    scales += 0.1 * abs(models.hessians).max(axis=(1, 2), initial=0)
+    scales += CURVATURE_WEIGHT * abs(models.hessians).max(axis=(1, 2), initial=0)
     scales = np.maximum(scales, 1e-9 * abs(models.values) + TINY)
     values, gradients, hessians = models
     return Quadratics(
@@ -123,7 +122,7 @@ def fit_local_models(
     m, p, count = len(center_outputs), len(frame.features), center.objectives.shape[1]
     if not len(rows) or m != outputs.shape[1] or not np.isfinite(center_outputs).all():
         return None
-    d, differences = displacements[rows], (outputs - center_outputs).clip(-1e100, 1e100)
+    differences = (outputs - center_outputs).clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE)
     thresholds = np.append(np.zeros(count), -center.constraints)
     warps = list_warps(
         differences, thresholds, np.asarray(abs(differences).max(axis=0), float), 2 * p
@@ -131,7 +130,7 @@ def fit_local_models(
     # A negative warp would predict that an objective improves exponentially.
     warps[:, :count] = warps[:, :count].clip(min=0)
     model = fit_model(
-        d,
+        displacements[rows],
         differences,
         frame.transform / np.linalg.norm(frame.transform, axis=1, keepdims=True),
         prior_hessians=np.zeros((m, p, p)),  # the previous fit was at another part of the front
@@ -141,9 +140,5 @@ def fit_local_models(
         fit_index=fit_index,
     )
     model.mean.values[:] = 0  # the center's outputs are known
-    residuals = warp_differences(differences, model.warps) - model.mean.evaluate_rows(d)
-    # Distant points have large residuals that say little about the trust region.
-    noises = 1e-6 + 1e-2 * (d**2).sum(axis=1) ** 2
-    weights = np.linalg.solve(_compute_residual_kernel(d, d) + np.diag(noises), residuals)
     is_equality = np.arange(m - count) >= layout.inequality_count
-    return LocalModels(space, frame, model, center_outputs, is_equality, weights)
+    return LocalModels(space, frame, model, center_outputs, is_equality)

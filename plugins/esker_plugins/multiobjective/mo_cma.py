@@ -18,11 +18,12 @@ from esker import (
 )
 from esker_plugins.multiobjective.front_search import STATE_KEYS, FrontSearch
 from esker_plugins.multiobjective.indicators import compute_contributions
-from esker_plugins.multiobjective.kernels import Kernel
 from esker_plugins.multiobjective.results import Results
+from esker_plugins.multiobjective.scalarized_search import ScalarizedSearch
 
 PARENTS_DOC = "μ. The default grows from 5 to 100, by one for every 20 n evaluations."
 SCALING_INTERVAL = 20  # results
+MIN_PARENT_COUNT, MAX_PARENT_COUNT, RESULTS_PER_PARENT = 5, 100, 20  # the last per variable
 
 
 @stateful(
@@ -49,20 +50,22 @@ class MoCma(FrontSearch):
             self.context.composition, constraint_handler=None, surrogate=None, noise=None
         )
         self.context = attrs.evolve(self.context, composition=composition, popsize=1)
-        self.kernels: list[Kernel | None] = []  # None for an injected point, until it is a parent
+        self.kernels: list[
+            ScalarizedSearch | None
+        ] = []  # None for an injected point, until it is a parent
         self.population = self.front.members
-        self.initial_kernel: Kernel | None = None
-        self.pending_parents: dict[int, Kernel] = {}  # by the id of the offspring
+        self.initial_kernel: ScalarizedSearch | None = None
+        self.pending_parents: dict[int, ScalarizedSearch] = {}  # by the id of the offspring
 
     @hookimpl
     def propose_points(self, first_id: int) -> Points:
-        return self.context.space.round_points(self._sample_offspring(first_id))  # type: ignore[no-any-return]
+        return self.space.round_points(self._sample_offspring(first_id))
 
     def _sample_offspring(self, first_id: int) -> Points:
         if not self.kernels:  # x0, then samples around it until one is evaluated successfully
             if self.initial_kernel:
                 return self.initial_kernel.loop_search.sample_extra_points()
-            self.initial_kernel = Kernel(self.context)
+            self.initial_kernel = ScalarizedSearch(self.context)
             return self.context.initial.point[None]
         ranks = self._compute_ranks(self.population)
         idle_rows = [row for row, k in enumerate(self.kernels) if not (k and k.is_pending)]
@@ -98,9 +101,9 @@ class MoCma(FrontSearch):
         state.sigma = child.loop_search.state.sigma
         state.signals.update(child.loop_search.state.signals)
 
-    def _get_kernel(self, row: int) -> Kernel:
+    def _get_kernel(self, row: int) -> ScalarizedSearch:
         if (kernel := self.kernels[row]) is None:
-            kernel = self.kernels[row] = Kernel(self.context, self.population.points[row])
+            kernel = self.kernels[row] = ScalarizedSearch(self.context, self.population.points[row])
             # The first batch of a (1+1) search is its mean, which is evaluated already.
             kernel.tell(np.zeros(1), self.population.select([row])._replace(points=kernel.ask()))
         return kernel
@@ -111,7 +114,8 @@ class MoCma(FrontSearch):
             return False
         population = Results.concatenate([self.population, offspring])
         self.kernels.append(None)
-        default_count = min(5 + self.result_count // (20 * population.points.shape[1]), 100)
+        growth = self.result_count // (RESULTS_PER_PARENT * population.points.shape[1])
+        default_count = min(MIN_PARENT_COUNT + growth, MAX_PARENT_COUNT)
         ranks = self._compute_ranks(population)
         # If any offspring could fill a vacancy, it would count as a success and inflate sigma.
         if len(self.kernels) <= (self.parents or default_count) and ranks[-1] == 0:

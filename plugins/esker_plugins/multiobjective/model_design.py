@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from esker import Points, Vector
+from esker import Vector
 from esker_plugins.proposers.trust_region.frame import Frame
 from esker_plugins.space.search_space import SearchSpace, compute_key
 
@@ -36,22 +36,7 @@ def find_axis_point(
         points[:, len(space.sigma0) + category] = axis - starts[category]
     if axis < first_label:
         distant_points = space.project_points(frame.center + 5 * (points - frame.center))
-        reach = abs(frame.encode_points(space, distant_points)[:, axis])
-        if len(reach) == 2 and reach[1] > 1.001 * reach[0]:
+        max_distance = abs(frame.encode_points(space, distant_points)[:, axis])
+        if len(max_distance) == 2 and max_distance[1] > 1.001 * max_distance[0]:
             points = points[::-1]
     return next((x for x in space.project_points(points) if compute_key(x) not in excluded), None)
-
-
-def find_uncovered_point(
-    space: SearchSpace, frame: Frame, points: Points, rng: np.random.Generator
-) -> Vector | None:
-    """Step in a direction along which none of the near `points` varies, if there is one.
-
-    Points on a front lie on a low-dimensional manifold, so they leave the gradient undetermined.
-    """
-    displacements, k = frame.encode_points(space, points), frame.directions.shape[1]
-    near = displacements[np.linalg.norm(displacements, axis=1) < 4, :k]
-    squares, directions = np.linalg.eigh(near.T @ near)
-    if not k or squares[0] > 0.01:
-        return None
-    return frame.move_point(space, frame.center, 0.7 * rng.choice((-1, 1)) * directions[:, 0])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Archive, Evaluations, Points, Rows, SearchContext, Vector, hookimpl, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.multiobjective import model_design
 from esker_plugins.multiobjective.indicators import filter_front
 from esker_plugins.multiobjective.local_models import LocalModels, fit_local_models
@@ -21,10 +22,24 @@ MAX_ROW_COUNT = 1500
 MIN_RADIUS, MAX_RADIUS = 1e-6, 1000.0
 MAX_RESTORATION_COUNT = 3
 EXTENSION_PROBABILITY = 0.2
+# A distant step can cross a barrier, which is more often needed beyond an end of the front.
+DISTANT_PROBABILITY, EXTENSION_DISTANT_PROBABILITY = 0.05, 0.5
+# Fractions of the mean gain: below them, an extension is dropped, and a second center is tried.
+MIN_EXTENSION_GAIN, MIN_STEP_GAIN = 0.5, 0.2
+GAIN_LEARNING_RATE = 0.2
+MIN_VIOLATION_REDUCTION = 0.01  # a smaller fraction indicates a local minimum of the violation
+MIN_STEP_LENGTH = 1e-3  # in radii
+TOURNAMENT_SIZE = NEIGHBOR_COUNT = 4
+RADIUS_DEVIATION = 0.3  # of its logarithm, so that a center does not repeat its step
+LOG_RANDOM_SCALES = (-1.5, 0.3)  # of a random point's distance from a member, in sigma0
+
+# The radius follows the ratio of the actual to the predicted gain.
+ACCEPTABLE_RATIO, GOOD_RATIO = 0.05, 0.5
+MIN_FACTOR, ACCEPTABLE_FACTOR, DISCRETE_FACTOR, MAX_FACTOR = 0.6, 0.8, 0.9, 2.6
 
 
 @stateful("multiobjective.region", "radius failure_count")
-class Region(NamedTuple):
+class TrustRegionState(NamedTuple):
     radius: float = 1.0  # in units of sigma0
     failure_count: int = 0
 
@@ -55,7 +70,7 @@ class Job(NamedTuple):
 @stateful(
     "multiobjective.model-proposer",
     "inner front space levels fit_count regions start_points design_axes pending_steps "
-    "restorations geometry_center infeasible_center mean_gain",
+    "restorations infeasible_center mean_gain",
     version=2,
 )
 class ParetoTrustRegions:
@@ -68,12 +83,11 @@ class ParetoTrustRegions:
         self.space: SearchSpace = context.space
         self.levels: Rows | None = None  # the hyperparameters of the previous fit
         self.fit_count = 0
-        self.regions: dict[str, Region] = {}  # by point, for the latest points
+        self.regions: dict[str, TrustRegionState] = {}  # by point, for the latest points
         self.start_points = model_design.list_start_points(self.space, inner.initial.point)
         self.design_axes = list_design_axes(self.space, inner.initial.point, inner.rng)
         self.pending_steps: dict[int, ModelStep] = {}  # by id
         self.restorations: list[tuple[Results, ModelStep]] = []  # infeasible, but non-dominated
-        self.geometry_center: Vector | None = None
         self.infeasible_center: Results | None = None
         self.mean_gain = 0.0
 
@@ -88,7 +102,7 @@ class ParetoTrustRegions:
         )
         job = self._create_design_job() or self._create_step_job() or self._create_random_job()
         del self.table
-        self.regions.setdefault(compute_key(job.point), Region())
+        self.regions.setdefault(compute_key(job.point), TrustRegionState())
         if len(self.regions) > 4 * MAX_ROW_COUNT:
             self.regions = dict(list(self.regions.items())[-2 * MAX_ROW_COUNT :])
         if job.step:
@@ -117,13 +131,15 @@ class ParetoTrustRegions:
             row = int(self.front.compute_violations(table).argmin())
             self.infeasible_center = table.select([row])
 
-    def _get_region(self, point: Vector) -> Region:
+    def _get_region(self, point: Vector) -> TrustRegionState:
         if region := self.regions.get(compute_key(point)):
             return region
         # Another proposer found the point, so the spacing of its neighbours sets the radius.
         features = self.space.encode_points(self.table.points)
         distances = np.linalg.norm(features - self.space.encode_points(point[None]), axis=1)
-        return Region(float(np.clip(2 * np.sort(distances)[:4].max(), MIN_RADIUS, 1)))
+        return TrustRegionState(
+            float(np.clip(2 * np.sort(distances)[:NEIGHBOR_COUNT].max(), MIN_RADIUS, 1))
+        )
 
     def _build_frame(self, point: Vector, radius: float) -> Frame:
         return build_frame(self.space, point, radius, np.eye(self.space.basis.shape[1]))
@@ -155,15 +171,13 @@ class ParetoTrustRegions:
         rng, front = self.inner.rng, self.front
         points = (front.members if len(front) else front.least_infeasible).points
         center = points[rng.integers(len(points))] if len(points) else self.inner.initial.point
-        scale = 10 ** rng.uniform(-1.5, 0.3) if len(front) else rng.uniform(0.5, 3)
+        scale = 10 ** rng.uniform(*LOG_RANDOM_SCALES) if len(front) else rng.uniform(0.5, 3)
         point = self.space.sample_new_point(center, scale, self.regions.__contains__, rng)
         return Job(center if point is None else point)
 
     def _create_step_job(self) -> Job | None:
         if len(self.table.points) <= max(1, self.space.feature_count // 2):
             return None
-        if job := self._create_geometry_job():
-            return job
         if self.restorations:
             center, step = self.restorations.pop()
             if job := self._propose_restoration(center, step.radius, step.restoration_count + 1):
@@ -172,39 +186,30 @@ class ParetoTrustRegions:
             return self._create_feasibility_job()
         if self.inner.rng.random() < EXTENSION_PROBABILITY:
             job = self._propose_extension()
-            if job and job.gain > 0.5 * self.mean_gain:
+            if job and job.gain > MIN_EXTENSION_GAIN * self.mean_gain:
                 return job
         job = self._propose_step(self._choose_center())
-        if job and job.gain > 0.2 * self.mean_gain:
+        if job and job.gain > MIN_STEP_GAIN * self.mean_gain:
             return job
         jobs = filter(None, (job, self._propose_step(self._choose_center())))
         return max(jobs, key=lambda each: each.gain, default=None)
-
-    def _create_geometry_job(self) -> Job | None:
-        center, self.geometry_center = self.geometry_center, None
-        if center is None:
-            return None
-        frame, points = (
-            self._build_frame(center, self._get_region(center).radius),
-            self.table.points,
-        )
-        point = model_design.find_uncovered_point(self.space, frame, points, self.inner.rng)
-        return None if point is None or compute_key(point) in self.regions else Job(point)
 
     def _create_feasibility_job(self) -> Job | None:
         """Descend on the violation. After a local minimum, continue from the next random point."""
         if (center := self.infeasible_center) is None:
             return None
         job = self._propose_restoration(center, self._get_region(center.points[0]).radius, 0)
-        if job is None or job.gain < 0.01:
+        if job is None or job.gain < MIN_VIOLATION_REDUCTION:
             self.infeasible_center = None
             return None
         return job
 
     def _choose_center(self) -> Results:
         """Prefer members beside large gaps, from which few steps have failed."""
-        members, rows = self.front.members, self.front.sample_rows(4, self.inner.rng)
-        regions = [self.regions.get(compute_key(members.points[row]), Region()) for row in rows]
+        members, rows = self.front.members, self.front.sample_rows(TOURNAMENT_SIZE, self.inner.rng)
+        regions = [
+            self.regions.get(compute_key(members.points[row]), TrustRegionState()) for row in rows
+        ]
         failure_counts = np.array([region.failure_count for region in regions])
         scores = self.front.compute_weights()[rows] * 0.5**failure_counts
         return members.select([int(rows[scores.argmax()])])
@@ -229,7 +234,7 @@ class ParetoTrustRegions:
         """`is_relaxed` marks the objectives whose reference value moves outwards for this step."""
         rng, point, scaling = self.inner.rng, center.points[0], self.front.scaling
         region = self._get_region(point)
-        radius = region.radius * rng.lognormal(0, 0.3)
+        radius = region.radius * rng.lognormal(0, RADIUS_DEVIATION)
         radius *= 1 if is_relaxed is None else rng.uniform(1, 3)
         if (models := self._fit_models(center, radius)) is None:
             return None
@@ -242,7 +247,9 @@ class ParetoTrustRegions:
             objectives = filter_front(np.vstack([objectives, *predictions]))
         chooser = StepChooser(models, scaling, scaling.apply(objectives), rng)
         candidates: list[Candidate | None] = [chooser.choose_continuous_step(point)]
-        if rng.random() < (0.05 if is_relaxed is None else 0.5):
+        if rng.random() < (
+            DISTANT_PROBABILITY if is_relaxed is None else EXTENSION_DISTANT_PROBABILITY
+        ):
             candidates.append(chooser.choose_distant_step())
         if self.space.is_discrete:
             candidates.append(chooser.choose_discrete_step(radius))
@@ -269,7 +276,7 @@ class ParetoTrustRegions:
         (d, base, score), space, k = candidate, self.space, self.space.basis.shape[1]
         origin, length = models.frame.encode_points(space, base[None])[0], math.hypot(*d[:k])
         is_discrete = bool((abs(origin[k:]) > 1e-9).any())
-        is_negligible = length < 1e-3 and not is_discrete and center.violations[0] == 0
+        is_negligible = length < MIN_STEP_LENGTH and not is_discrete and center.violations[0] == 0
         if is_negligible or not math.isfinite(length):
             return None
         point = models.frame.move_point(space, base, (d - origin)[:k])
@@ -283,7 +290,7 @@ class ParetoTrustRegions:
         if results.violations[0] == np.inf:
             return -1.0
         before, after = (self.front.compute_violations(rows)[0] for rows in (center, results))
-        return float(1 - min(after, 2 * before) / (before + 1e-300))
+        return float(1 - min(after, 2 * before) / (before + TINY))
 
     def _compute_volume(self, objectives: Vector, results: Results) -> float:
         """Return the volume that `objectives` would add at a feasible point."""
@@ -303,7 +310,7 @@ class ParetoTrustRegions:
 
     def _update_regions(self, step: ModelStep, results: Results) -> None:
         center_point, gain = step.center.points[0], float(self.front.compute_gains(results)[0])
-        self.mean_gain += 0.2 * (min(gain, 1) - self.mean_gain)
+        self.mean_gain += GAIN_LEARNING_RATE * (min(gain, 1) - self.mean_gain)
         ratio, radius = self._compute_ratio(step, results, gain), step.radius
         is_restorable = (
             0 < results.violations[0] < np.inf
@@ -317,19 +324,23 @@ class ParetoTrustRegions:
         if step.restoration_count:
             pass  # the new point inherits the radius of the step that is being restored
         elif is_restorable:
-            self._record_failure(center_point, 0.8 * radius)
-        elif ratio > 0.5:
-            radius = min(radius * min(max(2 * step.length, 0.6), 2.6), MAX_RADIUS)
-        elif ratio > 0.05:
-            radius *= min(max(0.8 * step.length, 0.6), 0.8)
+            self._record_failure(center_point, ACCEPTABLE_FACTOR * radius)
+        elif ratio > GOOD_RATIO:
+            radius = min(radius * min(max(2 * step.length, MIN_FACTOR), MAX_FACTOR), MAX_RADIUS)
+        elif ratio > ACCEPTABLE_RATIO:
+            radius *= max(ACCEPTABLE_FACTOR * min(step.length, 1), MIN_FACTOR)
             self._record_failure(center_point, radius)
         else:
-            radius *= 0.9 if step.is_discrete else 0.6 * min(max(step.length, 0.5), 1)
+            length = min(max(step.length, 0.5), 1)
+            radius *= DISCRETE_FACTOR if step.is_discrete else MIN_FACTOR * length
             self._record_failure(center_point, radius)
-            self.geometry_center = center_point if self.inner.rng.random() < 0.5 else None
-        self.regions[compute_key(results.points[0])] = Region(max(radius, MIN_RADIUS))
+        self.regions[compute_key(results.points[0])] = TrustRegionState(max(radius, MIN_RADIUS))
 
     def _record_failure(self, point: Vector, radius: float) -> None:
-        failure_count = self.regions.get(key := compute_key(point), Region()).failure_count
+        failure_count = self.regions.get(
+            key := compute_key(point), TrustRegionState()
+        ).failure_count
         # A region that has collapsed starts again, so that it can leave a local front.
-        self.regions[key] = Region(radius if radius > MIN_RADIUS else 1.0, failure_count + 1)
+        self.regions[key] = TrustRegionState(
+            radius if radius > MIN_RADIUS else 1.0, failure_count + 1
+        )

@@ -15,7 +15,7 @@ from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
 from esker_plugins.proposers.trust_region.exploration import perturb_point
 
 CANDIDATE_COUNT = 150
-PESSIMISM = 0.5  # standard deviations, because the best of many predictions is biased
+CONFIDENCE_BOUND_FACTOR = 0.5  # standard deviations, because the best of many predictions is biased
 MAX_EXACT_CANDIDATE_COUNT = 8  # with more than two objectives
 EXTREME_WEIGHT = 1e-3  # of the other objectives, so that a minimiser is not weakly dominated
 
@@ -54,14 +54,16 @@ class StepChooser(NamedTuple):
         mixtures = np.vstack(
             [corners[1:], origin + (mixtures - origin) * np.minimum(1.5 * fractions[2], 1)]
         )
-        row, score = self._find_best_row(mixtures, -PESSIMISM)
+        row, score = self._find_best_row(mixtures, -CONFIDENCE_BOUND_FACTOR)
         start = models.frame.move_point(
             models.space, base, mixtures[row, : models.frame.directions.shape[1]]
         )
         if start is None:
             return Candidate(mixtures[row], base, score)
         step = models.solve_step(1 / self.scaling.ranges, start, is_refinement=True)
-        refined = Candidate(step, base, self._find_best_row(step[None], -PESSIMISM)[1])
+        refined = Candidate(
+            step, base, self._find_best_row(step[None], -CONFIDENCE_BOUND_FACTOR)[1]
+        )
         is_refined = len(models.is_equality) or refined.score >= score
         return refined if is_refined else Candidate(mixtures[row], base, score)
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from esker import Condition, Phase, PhaseRun, Points, Vector, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.multiobjective.front_search import STATE_KEYS, FrontSearch
 from esker_plugins.multiobjective.model_proposer import ParetoTrustRegions
 from esker_plugins.multiobjective.results import Results
-from esker_plugins.multiobjective.scalarized import ScalarizedRestarts
+from esker_plugins.multiobjective.scalarized_restarts import ScalarizedRestarts
 from esker_plugins.multiobjective.variation import Variation
-from esker_plugins.space.constants import TINY
 
 MEMBERS = frozendict(
     {

@@ -7,6 +7,11 @@ from esker_plugins.multiobjective.working_front import WorkingFront
 
 ROWS_PER_RESULT = 0.005  # larger jobs cost less time per evaluation
 MAX_ROW_COUNT = 20
+MUTATION_PROBABILITY = 0.3  # differences alone cannot leave the span of the front
+NEAREST_PROBABILITY = 0.6  # of the geometric distribution of a neighbour's rank
+INTERPOLATION_FRACTIONS = (0.25, 0.75)  # near the middle, a point adds most volume
+EXTRAPOLATION_PROBABILITY, EXTRAPOLATION_FACTOR = 0.25, -1.5  # for the ends of the front's parts
+DIFFERENCE_FACTORS = (0.1, 0.8)  # F of differential evolution
 
 
 @stateful("multiobjective.variation", "inner front", version=2)
@@ -38,7 +43,9 @@ class Variation:
         n, domain = len(inner.initial.mean), inner.domain
         points[:, :n] = points[:, :n].clip(*domain.compute_extent())
         is_unchanged = (abs(points - parents) <= 1e-13 * abs(parents)).all(axis=1)
-        is_mutated = is_unchanged | (rng.random(count) < (0 if self.is_interpolating else 0.3))
+        is_mutated = is_unchanged | (
+            rng.random(count) < (0 if self.is_interpolating else MUTATION_PROBABILITY)
+        )
         points[is_mutated] = self._mutate(parents[is_mutated])
         points[:, :n] = points[:, :n].clip(*domain.compute_extent())
         return inner.space.round_points(points)  # type: ignore[no-any-return]
@@ -61,9 +68,10 @@ class Variation:
     def _interpolate(self, rows: Rows) -> Points:
         rng, n = self.inner.rng, len(self.inner.initial.mean)
         points = self.front.members.points[rows]
-        neighbors = self._sample_neighbors(rows, rng.geometric(0.6, len(rows)))
-        is_extrapolated = rng.random((len(rows), 1)) < 0.25
-        fractions = rng.uniform(0.25, 0.75, (len(rows), 1)) * np.where(is_extrapolated, -1.5, 1)
+        neighbors = self._sample_neighbors(rows, rng.geometric(NEAREST_PROBABILITY, len(rows)))
+        is_extrapolated = rng.random((len(rows), 1)) < EXTRAPOLATION_PROBABILITY
+        fractions = rng.uniform(*INTERPOLATION_FRACTIONS, (len(rows), 1))
+        fractions[is_extrapolated] *= EXTRAPOLATION_FACTOR
         points[:, :n] += fractions * (neighbors - points)[:, :n]
         return points
 
@@ -76,7 +84,8 @@ class Variation:
             for _ in range(2)
         )
         changed = first.copy()
-        changed[:, :n] = points[:, :n] + rng.uniform(0.1, 0.8, (count, 1)) * (first - second)[:, :n]
+        factors = rng.uniform(*DIFFERENCE_FACTORS, (count, 1))
+        changed[:, :n] = points[:, :n] + factors * (first - second)[:, :n]
         # Half of the offspring change all variables, which is invariant to rotations.
         rates = np.minimum(2 * rng.random((count, 1)), 1)
         return np.where(rng.random(points.shape) < rates, changed, points)

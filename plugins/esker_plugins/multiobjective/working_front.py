@@ -6,6 +6,7 @@ import numpy as np
 lazy import moocore
 
 from esker import Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 from esker_plugins.multiobjective.indicators import compute_contributions, compute_improvements
 from esker_plugins.multiobjective.ordering import ParetoOrdering
 from esker_plugins.multiobjective.results import Results
@@ -15,6 +16,11 @@ DEFAULT_CAPACITY = 200
 REFERENCE_MARGIN = 0.3  # beyond the front, as a fraction of its range, so that the front grows
 MAX_NEW_ROW_COUNT = 500
 MAX_SCALED_VALUE = 1e30
+THINNING_THRESHOLD = 1.25  # of the capacity, so that thinning is rare
+END_WEIGHT = 0.1  # of the total, for each end of the front, which has one neighbour only
+# A front that is flat in one objective must not magnify that objective's rounding errors. So a
+# range is at least this fraction of the recent results' deviation, and that minimum decays slowly.
+RECENT_COUNT, MIN_RANGE_FRACTION, MIN_RANGE_DECAY = 30, 0.1, 0.97
 
 
 @stateful("multiobjective.scaling", "reference ranges")
@@ -66,7 +72,9 @@ class WorkingFront:
         new = Results.concatenate(self.new_results)
         self.new_results, self.new_row_count = [], 0
         valid_objectives = new.objectives[new.violations < np.inf]
-        self.recent_objectives = np.concatenate((self.recent_objectives, valid_objectives))[-30:]
+        self.recent_objectives = np.concatenate((self.recent_objectives, valid_objectives))[
+            -RECENT_COUNT:
+        ]
         if (is_feasible := new.violations == 0).any():
             table = Results.concatenate([self.members, new.select(is_feasible)])
             rows = np.flatnonzero(moocore.is_nondominated(table.objectives))
@@ -111,7 +119,7 @@ class WorkingFront:
                 areas = -steps.prod(axis=1)
                 areas = np.concatenate(([0], areas, [0]))
                 weights = areas[1:] + areas[:-1]
-                weights[[0, -1]] += is_inside[[0, -1]] * 0.1 * weights.sum()
+                weights[[0, -1]] += is_inside[[0, -1]] * END_WEIGHT * weights.sum()
             else:
                 weights = compute_contributions(scaled)
             self.weights = np.asarray(weights if weights.any() else is_inside + 1e-9, float)
@@ -139,11 +147,10 @@ class WorkingFront:
         """Scale by the ranges of the part of the front that is better than the user's reference."""
         limits = self.user_reference
         is_inside = ~(objectives >= limits).any(axis=1)
-        # A front that is flat in one objective must not magnify that objective's rounding errors.
         recent = self.recent_objectives
         deviations = np.sort(abs(recent - objectives[len(objectives) // 2]), axis=0)
-        spread = 0.1 * deviations[len(recent) // 2]
-        self.min_ranges = np.maximum(0.97 * self.min_ranges, spread)
+        spread = MIN_RANGE_FRACTION * deviations[len(recent) // 2]
+        self.min_ranges = np.maximum(MIN_RANGE_DECAY * self.min_ranges, spread)
         ranges = np.maximum(np.ptp(objectives, axis=0), self.min_ranges)
         for fallback in (deviations[-1], abs(objectives[0]), 1.0):
             ranges = np.where(ranges > 0, ranges, fallback)
@@ -163,11 +170,11 @@ class WorkingFront:
     def _thin_members(self) -> None:
         """Keep the extreme members, and then repeatedly the one farthest from those kept."""
         capacity = CAPACITIES.get(len(self.user_reference), DEFAULT_CAPACITY)
-        if len(self) <= 1.25 * capacity:
+        if len(self) <= THINNING_THRESHOLD * capacity:
             return
         scaled = self.get_scaled_objectives()
         columns = np.minimum(scaled, 0).T.copy()
-        distances = np.full(len(self), 1e100)
+        distances = np.full(len(self), MAX_FITTED_VALUE)
         distances[scaled.argmin(axis=0)] = np.inf
         for _ in range(capacity):
             row = distances.argmax()

@@ -20,8 +20,19 @@ from esker import (
     part,
     stateful,
 )
+from esker_plugins.evolution.numerics.limits import MAX_VALUE, TINY
 from esker_plugins.proposers.generator_search import Batches, GeneratorSearch
 from esker_plugins.proposers.line_search import fit_parabola
+
+SEPARABILITY_TOLERANCE = 1e-4  # relative to the changes of f
+VALUE_TOLERANCE = 1e-13  # relative; a smaller gain is rounding error
+GLOBAL_PROBE_INTERVAL = 4  # the other probes refine a local minimum
+# A variable that shows one minimum after so many probes stalls this much faster.
+UNIMODAL_PROBE_COUNT, UNIMODAL_STALL_WEIGHT = 30, 10
+MAX_STALL_MULTIPLE = 10  # bounds the probes of a variable that keeps improving
+# An unbalanced bracket shrinks on one side only, unless the other is split at this fraction.
+MAX_BRACKET_RATIO, SPLIT_FRACTION = 20, 0.15
+MIN_DEPTH_FRACTION = 0.01  # of the median value, so that global probes avoid the best point
 
 
 @stateful("sweep.separable", "report solver", version=2)
@@ -77,14 +88,15 @@ class CoordinateProfile:
     def add_probe(self, position: float, difference: float) -> None:
         """Record that f at `position` exceeds f at `best` by `difference`."""
         index = bisect.bisect(self.positions, position)
-        value = self.best_value + min(difference, 1e150)
+        value = self.best_value + min(difference, MAX_VALUE)
         is_near = self.best in self.positions[max(index - 1, 0) : index + 1]
         self.positions.insert(index, position)
         self.values.insert(index, value)
+        is_settled = self.is_unimodal and len(self.values) > UNIMODAL_PROBE_COUNT
         self.stall_count = (
             0
             if difference < 0 and not is_near
-            else self.stall_count + (10 if self.is_unimodal and len(self.values) > 30 else 1)
+            else self.stall_count + (UNIMODAL_STALL_WEIGHT if is_settled else 1)
         )
         if difference < 0:
             self.best, self.best_value = position, value
@@ -95,23 +107,22 @@ class CoordinateProfile:
         xs, fs = np.array(self.positions), np.array(self.values) - self.best_value
         local_minima = np.flatnonzero((fs[1:-1] <= fs[:-2]) & (fs[1:-1] <= fs[2:]))
         self.is_unimodal = bool(len(local_minima) + (fs[0] < fs[1]) + (fs[-1] < fs[-2]) <= 1)
-        if len(xs) % 4:
+        if len(xs) % GLOBAL_PROBE_INTERVAL:
             candidates = []
             for i in local_minima.tolist():
                 a, b, c = self.positions[i : i + 3]
                 vertex, value = fit_parabola(a, b, c, *fs[i : i + 3].tolist())
                 if a < vertex < c and vertex != b and value < -tolerance:
-                    # An unbalanced bracket shrinks on one side only, unless the other is split.
                     far_end = a if b - a > c - b else c
-                    is_unbalanced = abs(far_end - b) > 20 * min(b - a, c - b)
+                    is_unbalanced = abs(far_end - b) > MAX_BRACKET_RATIO * min(b - a, c - b)
                     candidates.append(
-                        (value, b + (far_end - b) * 0.15 if is_unbalanced else vertex)
+                        (value, b + (far_end - b) * SPLIT_FRACTION if is_unbalanced else vertex)
                     )
             if candidates:
                 return min(candidates)[1]
         # STEP: halve the interval in which the least curvature would give a new best.
-        depths = np.sqrt(fs + tolerance + 0.01 * np.median(fs))
-        i = int((np.diff(xs) / (depths[:-1] + depths[1:] + 1e-300)).argmax())
+        depths = np.sqrt(fs + tolerance + MIN_DEPTH_FRACTION * np.median(fs))
+        i = int((np.diff(xs) / (depths[:-1] + depths[1:] + TINY)).argmax())
         return (self.positions[i] + self.positions[i + 1]) / 2
 
 
@@ -142,12 +153,14 @@ class CoordinateSearch:
         x, value = self.start, self.value
         columns = zip(x.tolist(), self.lower.tolist(), self.upper.tolist(), strict=True)
         profiles = [CoordinateProfile(*column) for column in columns]
-        for _ in range(10 * self.max_stall_count):
+        for _ in range(MAX_STALL_MULTIPLE * self.max_stall_count):
             active = [j for j in range(len(x)) if profiles[j].stall_count < self.max_stall_count]
             if not active:
                 return
             probes = [
-                profiles[j].choose_probe(1e-13 * (abs(value) + abs(profiles[j].best_value)))
+                profiles[j].choose_probe(
+                    VALUE_TOLERANCE * (abs(value) + abs(profiles[j].best_value))
+                )
                 for j in active
             ]
             points = np.tile(x, (len(active), 1))
@@ -177,8 +190,8 @@ class CoordinateSearch:
             half = rng.permutation(len(x)) < len(x) // 2
             separate_changes = (yield np.where([half, ~half], moved, x)) - self.value
             magnitude = abs(separate_changes).sum()
-            if not 0 < magnitude < 1e150:
+            if not 0 < magnitude < MAX_VALUE:
                 return False
-            if not abs(separate_changes.sum() - joint_change) < 1e-4 * magnitude:
+            if not abs(separate_changes.sum() - joint_change) < SEPARABILITY_TOLERANCE * magnitude:
                 return False
         return True

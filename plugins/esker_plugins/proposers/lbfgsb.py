@@ -18,10 +18,12 @@ from esker import (
     part,
     stateful,
 )
+from esker_plugins.evolution.numerics.limits import MAX_VALUE
 
 MAX_GRADIENT_COUNT = 40  # before L-BFGS-B restarts, which bounds the cost of a replay
 MAX_BATCH_SIZE = 256  # keeps the memory linear in n
 MIN_STEP_FRACTION = 1e-6  # of sigma0
+DIFFERENCE_WIDTH = 1.5e-8  # relative: the square root of the machine epsilon
 
 
 @stateful("polish.l-bfgs-b", "report solver labels", version=2)
@@ -113,7 +115,7 @@ class Lbfgsb:
         value, perturbed_values = self.values[0], np.array(self.values[1:])
         if value < self.best[0]:
             self.best = (value, self.x)
-        if max(map(abs, self.values)) < 1e150:
+        if max(map(abs, self.values)) < MAX_VALUE:
             self.responses.append(
                 (
                     value,
@@ -138,7 +140,7 @@ class Lbfgsb:
     def _compute_perturbed_coordinates(self) -> Vector:
         """Return each coordinate plus a small step towards its farther bound."""
         x = self.x
-        length = 1.5e-8 * np.maximum(abs(x), self.initial_scale)
+        length = DIFFERENCE_WIDTH * np.maximum(abs(x), self.initial_scale)
         moved = np.where(self.upper - x >= x - self.lower, x + length, x - length)
         return moved.clip(self.lower, self.upper)
 

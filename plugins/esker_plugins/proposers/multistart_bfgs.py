@@ -130,8 +130,10 @@ class MultistartBfgs:
 
     def _start_solver(self, start: Vector, value: float | None) -> None:
         context = self.context
-        value_to_beat = context.status.best_value if self.successor_start else math.inf
-        solver = Bfgs(context.domain, self.initial, start, value, value_to_beat, context.batch_size)
+        incumbent_value = context.status.best_value if self.successor_start else math.inf
+        solver = Bfgs(
+            context.domain, self.initial, start, value, incumbent_value, context.batch_size
+        )
         self.solver = GeneratorSearch(solver)
         if self.solver.is_finished:
             self._finish_run(self.solver.result)
@@ -154,15 +156,15 @@ class MultistartBfgs:
             self.bfgs_count += count
             return
         self.is_smooth |= is_converged
-        self._start_next_phase(result.late_distance if result.reason == "stalled" else 0.0)
+        self._start_next_phase(result.recent_displacement if result.reason == "stalled" else 0.0)
 
-    def _start_next_phase(self, late_distance: float) -> None:
+    def _start_next_phase(self, recent_displacement: float) -> None:
         context, sigma = self.context, self.initial.sigma
         # A long distance to the minimum shows that sigma0 was too small.
         self.initial = self.initial._replace(sigma=max(sigma, self._compute_distance() / 3))
         distribution = self.summarize_search().distribution
-        if late_distance:
-            local_sigma = LOCAL_SIGMA_FRACTION * min(late_distance, 1) * sigma
+        if recent_displacement:
+            local_sigma = LOCAL_SIGMA_FRACTION * min(recent_displacement, 1) * sigma
             self.successor_start = Start(distribution._replace(sigma=local_sigma))
         else:
             growth = self.growth if context.batch_size == 1 else 1

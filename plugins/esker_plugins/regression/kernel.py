@@ -27,6 +27,9 @@ LEVEL_MOVES = (
     ((1, 0, 0), (0, -1, 0), (0, 2, 0), (0, 0, -1)),
 )
 
+CUBIC_NUGGET, QUARTIC_NUGGET = 0.03, 0.1  # the higher-order terms that no polynomial fits
+JITTERS = (1e-14, 1e-12, 1e-9, 1e-6)  # tried in turn until the factorization succeeds
+
 
 @stateful("model-based.kernel", "remainder noise separability factor scales")
 class Kernel(NamedTuple):
@@ -59,7 +62,8 @@ class Kernel(NamedTuple):
 
     def compute_nugget(self, squares: Vector) -> Vector:
         """Return the diagonal terms of K from r²."""
-        return self.remainder * squares**3 * (0.03 + 0.1 * self.remainder * squares) + self.noise
+        factors = CUBIC_NUGGET + QUARTIC_NUGGET * self.remainder * squares
+        return self.remainder * squares**3 * factors + self.noise
 
 
 def compute_separable_terms(displacements: Points, axes: Matrix) -> Points:
@@ -77,7 +81,7 @@ def factorize_kernel(
     scales = np.sqrt(covariance.diagonal() + kernel.compute_nugget(products.diagonal()))
     covariance /= scales
     covariance /= scales[:, None]
-    for jitter in (1e-14, 1e-12, 1e-9, 1e-6):
+    for jitter in JITTERS:
         np.fill_diagonal(covariance, 1 + jitter)
         factor, info = dpotrf(covariance.T, lower=1, clean=0)
         if info == 0:

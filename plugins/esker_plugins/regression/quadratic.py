@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.regression.kernel import (
     DEFAULT_LEVELS,
     GRADIENT_VARIANCE,
@@ -18,7 +19,6 @@ from esker_plugins.regression.kernel import (
     list_levels,
 )
 from esker_plugins.regression.warping import warp_differences
-from esker_plugins.space.constants import TINY
 
 MAX_KERNEL_COUNT = 5
 # Negative log prior probabilities: of a transform, and of each level of noise.

@@ -5,9 +5,14 @@ import math
 import numpy as np
 
 from esker import Points, Vector
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.evolution.surrogates import quadratic
 
 MAX_TERM_COUNT = 250  # above this, the model has no cross terms
+WINDOW_FRACTIONS = (1, 0.9, 0.75, 0.5, 0.3)
+MIN_ROWS_PER_TERM = 5  # the estimate of the error needs residual degrees of freedom
+# A row loses weight beyond so many median deviations: of the values first, then of the residuals.
+VALUE_CUTOFF, RESIDUAL_CUTOFF = 10, 4
 
 
 def estimate_step_to_minimum(z: Points, values: Vector) -> Vector:
@@ -20,8 +25,8 @@ def estimate_step_to_minimum(z: Points, values: Vector) -> Vector:
     counts = quadratic.count_terms(n)
     term_count = counts[2] if counts[2] <= MAX_TERM_COUNT else counts[1]
     design = quadratic.build_design_matrix(z, term_count)
-    for fraction in (1, 0.9, 0.75, 0.5, 0.3):
-        if (count := int(fraction * len(z))) >= 5 * term_count:
+    for fraction in WINDOW_FRACTIONS:
+        if (count := int(fraction * len(z))) >= MIN_ROWS_PER_TERM * term_count:
             best = min(
                 best, _fit_window(design[:, -count:], values[-count:], n), key=lambda e: e[0]
             )
@@ -32,11 +37,11 @@ def _fit_window(design: Points, values: Vector, n: int) -> tuple[float, Vector]:
     """Return the expected excess of f at the model's minimum, and the step to take."""
     failure = math.inf, np.zeros(n)
     values = values - np.median(values)
-    weights = 1 / np.hypot(1, values / (10 * np.median(abs(values)) + 1e-300))
+    weights = 1 / np.hypot(1, values / (VALUE_CUTOFF * np.median(abs(values)) + TINY))
     for _ in range(3):  # iteratively reweighted least squares
         coefficients = quadratic.fit_coefficients(design * weights, values * weights)
         residuals = values - coefficients.dot(design)
-        weights = 1 / np.hypot(1, residuals / (4 * np.median(abs(residuals)) + 1e-300))
+        weights = 1 / np.hypot(1, residuals / (RESIDUAL_CUTOFF * np.median(abs(residuals)) + TINY))
     slope, hessian = quadratic.compute_derivatives(coefficients, n)
     if np.linalg.eigvalsh(hessian)[0] <= 0:
         return failure
@@ -61,5 +66,5 @@ def _fit_window(design: Points, values: Vector, n: int) -> tuple[float, Vector]:
     expected_excess = float(np.trace(np.linalg.solve(hessian, contributions @ contributions.T))) / 2
     predicted_decrease = -slope.dot(step) / 2
     return expected_excess, step * predicted_decrease / (
-        predicted_decrease + 0.5 * expected_excess + 1e-300
+        predicted_decrease + 0.5 * expected_excess + TINY
     )

@@ -3,9 +3,13 @@
 import numpy as np
 
 from esker import Matrix, Points, Vector
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 
 # The distance from the data to the logarithm's singularity, in median absolute differences.
 SINGULARITY_GAPS = (10.0, 2.0, 0.4, 0.08)
+SINGULARITY_MARGIN = 1.001  # keeps it outside of data that dwarf the median
+MAX_EXPONENT = 100  # the square of the exponential must not overflow
+MIN_MEDIAN_FRACTION = 0.1  # of a constraint's size: points on an active one tie
 
 
 def warp_differences(differences: Points, warps: Matrix) -> Points:
@@ -16,7 +20,7 @@ def warp_differences(differences: Points, warps: Matrix) -> Points:
 
 def unwarp_differences(warped: Vector, warps: Vector) -> Vector:
     """Invert `warp_differences`."""
-    exponentials = np.expm1(np.minimum(warps * warped, 100))
+    exponentials = np.expm1(np.minimum(warps * warped, MAX_EXPONENT))
     return np.where(warps == 0, warped, exponentials / np.where(warps == 0, 1, warps))
 
 
@@ -30,10 +34,10 @@ def list_warps(
     """
     middle = len(differences) // 2
     medians = np.sort(abs(differences), axis=0)[middle]
-    # Points on an active constraint tie, which must not make its median small.
     nearest = abs(differences[: max(middle, min_row_count)]).max(axis=0)
-    medians[1:] = np.maximum(medians, 0.1 * np.minimum(nearest, magnitudes))[1:]
+    medians[1:] = np.maximum(medians, MIN_MEDIAN_FRACTION * np.minimum(nearest, magnitudes))[1:]
     low = np.minimum(differences.min(axis=0), np.minimum(thresholds, 0))
     high = np.maximum(differences.max(axis=0), np.maximum(thresholds, 0))
-    gaps = np.outer(SINGULARITY_GAPS, np.where(medians > 1e-100, medians, np.inf))
-    return np.vstack([0 * medians, 1 / (gaps - 1.001 * low), -1 / (gaps + 1.001 * high)])
+    gaps = np.outer(SINGULARITY_GAPS, np.where(medians > 1 / MAX_FITTED_VALUE, medians, np.inf))
+    low, high = SINGULARITY_MARGIN * low, SINGULARITY_MARGIN * high
+    return np.vstack([0 * medians, 1 / (gaps - low), -1 / (gaps + high)])

@@ -30,8 +30,6 @@ DEFAULT_SCHEDULE = (
         ],
         unless=["little-budget", "noisy-equalities"],
     ),
-    Phase(
-        "opening", mode="concurrent", requires=["gradients-affordable", "synchronous", "not-rugged"]
-    ),
+    Phase("opening", mode="concurrent", requires="gradients-affordable"),
     Phase("esker.evolution-strategy", until="converged"),
 )

@@ -78,12 +78,6 @@ def are_gradients_affordable(phase: PhaseRun) -> bool:
     return n <= max_dimension and context.status.budget >= 3 * (n + 2) and is_batch_small
 
 
-@name_condition("synchronous")
-def is_synchronous(phase: PhaseRun) -> bool:
-    """Each batch is evaluated before the next is requested."""
-    return not phase.context.is_async or phase.context.composition.chooser is None
-
-
 @name_condition("models-pay")
 def do_models_pay(phase: PhaseRun) -> bool:
     """A batch has at most 256 points, and no noise handler repeats evaluations."""
@@ -148,12 +142,6 @@ def has_noisy_equalities(phase: PhaseRun) -> bool:
     return phase.context.status.budget < math.inf and phase.signals.get("has_equalities", False)
 
 
-@name_condition("not-rugged")
-def is_not_rugged(phase: PhaseRun) -> bool:
-    """No local search has ended on a plateau or in a shallow minimum."""
-    return phase.signals.get("local_search_end") != "rugged"
-
-
 @name_condition("first-steps-done")
 def are_first_steps_done(phase: PhaseRun) -> bool:
     """2 n + 6 evaluations are done, and the last 3 of a model brought no improvement."""
@@ -188,4 +176,5 @@ def is_converged(phase: PhaseRun) -> bool:
 
 
 def _is_serial_scalar(phase: PhaseRun) -> bool:
-    return phase.signals.get("has_one_output", True) and phase.signals.get("concurrency", 1) <= 2
+    signals = phase.signals
+    return bool(signals.get("has_one_output", True) and signals.get("concurrency", 1) <= 2)

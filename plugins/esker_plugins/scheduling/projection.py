@@ -6,11 +6,11 @@ import attrs
 import numpy as np
 
 from esker import Evaluations, Points, SearchContext, Vector, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 from esker_plugins.space.search_space import SearchSpace
 
 MIN_WINDOW_SIZE = 10
 LEARNING_RATE = 0.3  # of the weights, per window
-MAX_MAGNITUDE = 1e100
 
 
 @stateful("linear-constraints.projection", "context recent_rows weights", version=2)
@@ -59,14 +59,14 @@ class LinearProjection:
     def _update_weights(self, originals: Points, objectives: Points) -> None:
         """Make a distance of one standard deviation cost the interquartile range of the values."""
         rows = np.hstack((originals / self.context.space.sigma0, objectives))
-        new_rows, n = list(rows[(abs(rows) < MAX_MAGNITUDE).all(axis=1)]), originals.shape[1]
+        new_rows, n = list(rows[(abs(rows) < MAX_FITTED_VALUE).all(axis=1)]), originals.shape[1]
         window_size = max(MIN_WINDOW_SIZE, self.context.popsize, len(new_rows))
         self.recent_rows = (self.recent_rows + new_rows)[-window_size:]
         if (count := len(self.recent_rows)) < 2:
             return
         window = np.array(self.recent_rows)
         ranked, variance = np.sort(window[:, n:], axis=0), window[:, :n].var(axis=0).mean()
-        if variance < 1 / MAX_MAGNITUDE:
+        if variance < 1 / MAX_FITTED_VALUE:
             return
         targets = (ranked[-1 - count // 4] - ranked[count // 4]) / variance
         rate = 1 - math.exp(-LEARNING_RATE * len(new_rows) / window_size)

@@ -20,6 +20,7 @@ from esker import (
     part,
     stateful,
 )
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 from esker_plugins.regression.robust import estimate_step_to_minimum
 from esker_plugins.scheduling.estimate import Estimate
 
@@ -29,7 +30,7 @@ SHORT_RUN_FRACTIONS = (1 / 16, 1 / 4)  # and stays between these fractions of th
 MIN_TARGET_SAMPLE_COUNT = 30  # for an estimate that can reach the target
 INTERIM_GAP = 30  # evaluations between interim estimates, besides a third of the run
 MAX_REGRESSION_ROW_COUNT, MAX_REGRESSION_DIMENSION = 20_000, 100
-MAX_STANDARDIZED_DISTANCE, MAX_VALUE = 1e6, 1e100
+MAX_STANDARDIZED_DISTANCE = 1e6
 
 
 @stateful(
@@ -236,7 +237,7 @@ class MeanRecommender:
             return point
         z = state.model.whiten((rows.points - point) / state.scale)
         is_usable = (abs(z).max(axis=1) < MAX_STANDARDIZED_DISTANCE) & (
-            abs(rows.values) < MAX_VALUE
+            abs(rows.values) < MAX_FITTED_VALUE
         )
         step = estimate_step_to_minimum(z[is_usable], rows.values[is_usable])
         refined = point + state.scale * state.model.transform(step[None])[0]

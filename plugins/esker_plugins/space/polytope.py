@@ -9,6 +9,8 @@ MARGIN = 1e-14  # relative; f may sum the terms of a constraint in another order
 MAX_REFINEMENT_COUNT = 5
 MAX_NEWTON_ITERATION_COUNT = 30
 MIN_NEWTON_VARIABLE_COUNT = 20  # for fewer, NNLS is as fast
+RANK_TOLERANCE = 1e-12  # of a row of length 1
+NEWTON_TOLERANCE = 1e-6  # relative to the step; the next refinement removes the rest
 
 
 class Polytope:
@@ -99,7 +101,7 @@ class Polytope:
             new_sides, violations = np.sign(unbounded - step), rows @ step - slack
             new_active = is_equality | np.where(is_active, multipliers > 0, violations > 0)
             if (new_sides == sides).all() and (new_active == is_active).all():
-                is_solved = (abs(violations[is_active]) <= 1e-6 * abs(step).max()).all()
+                is_solved = (abs(violations[is_active]) <= NEWTON_TOLERANCE * abs(step).max()).all()
                 return step if is_solved else None
             sides, is_active = new_sides, new_active
         return None
@@ -133,10 +135,10 @@ class Polytope:
 def _solve_least_distance(rows: Matrix, limits: Vector) -> Vector | None:
     """Minimise ‖u‖ for rows @ u <= limits (Lawson and Hanson, Solving least squares, ch. 23)."""
     norms = np.linalg.norm(rows, axis=1)
-    is_variable = norms > 1e-12  # the equalities determine the other rows
+    is_variable = norms > RANK_TOLERANCE  # the equalities determine the other rows
     rows, limits = (
         rows[is_variable] / norms[is_variable, None],
-        (limits / norms.clip(1e-12))[is_variable],
+        (limits / norms.clip(RANK_TOLERANCE))[is_variable],
     )
     if (unit := -limits.min(initial=0)) <= 0:
         return np.zeros(rows.shape[1])

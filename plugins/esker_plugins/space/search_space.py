@@ -11,12 +11,11 @@ import numpy as np
 lazy from scipy.linalg import null_space
 
 from esker import Bounds, Domain, InitialDistribution, Matrix, Points, Rows, Vector, stateful
-from esker_plugins.space.polytope import Polytope
+from esker_plugins.space.polytope import RANK_TOLERANCE, Polytope
 
-RANK_TOLERANCE = 1e-12  # relative, of the equalities' singular values
 FEASIBILITY_MARGIN = -1e-10  # admits the rounding error of points that the user computed
 RANDOM_ATTEMPT_COUNT = 100
-REACH_GROWTH = 1.1  # per attempt, so that the last ones cover the whole space
+DISTANCE_GROWTH = 1.1  # per attempt, so that the last ones cover the whole space
 MAX_ENUMERATED_COUNT = 100_000
 
 
@@ -184,8 +183,10 @@ class SearchSpace:
         """Return a valid point with a new key, preferably within 2 `scale` of `center`."""
         n, (lower, upper) = len(self.sigma0), self.get_extent()
         for attempt in range(RANDOM_ATTEMPT_COUNT):
-            reach = 2 * scale * REACH_GROWTH**attempt * self.sigma0
-            low, high = (np.clip(center[:n] + sign * reach, lower, upper) for sign in (-1, 1))
+            max_distance = 2 * scale * DISTANCE_GROWTH**attempt * self.sigma0
+            low, high = (
+                np.clip(center[:n] + sign * max_distance, lower, upper) for sign in (-1, 1)
+            )
             numbers, labels = (
                 rng.uniform(low, high),
                 rng.integers(np.array(self.category_counts, int)),
@@ -208,4 +209,5 @@ class SearchSpace:
             yield self.round_points(point)
 
     def _round_labels(self, labels: Points) -> Points:
-        return np.rint(labels).clip(0, np.subtract(self.category_counts, 1)) + 0.0
+        rounded: Points = np.rint(labels).clip(0, np.subtract(self.category_counts, 1))
+        return rounded + 0.0

@@ -56,7 +56,7 @@ class PendingPoints:
         """Issue the points, and return their ids."""
         ids = range(self.next_id, self.next_id + len(routes))
         for point_id, route in zip(ids, routes, strict=True):
-            self.routes[point_id] = Route(*route[:-1], evaluation_count)  # type: ignore[call-arg]
+            self.routes[point_id] = Route(*route[:-1], evaluation_count)
         self.next_id = ids.stop
         return ids
 
@@ -67,7 +67,7 @@ class PendingPoints:
             _, batch, row, *_ = self.routes.get(point_id) or Route(np.empty(0))
             chosen = batch.seeds[row : row + 1] if batch and batch.seeds is not None else ()
             fresh = np.random.SeedSequence([run_seed, point_id]).generate_state(1)[0] >> 1
-            seeds.append(int(chosen[0] if len(chosen) and chosen[0] >= 0 else fresh))
+            seeds.append(int(next((seed for seed in chosen if seed >= 0), fresh)))
         return seeds
 
     def get_points_by_id(self) -> dict[int, Vector]:

@@ -22,7 +22,6 @@ from esker_runtime.problem.validation import validate_integer
 from esker_runtime.session import issuing, rebuilding
 from esker_runtime.session.distribution import get_state
 from esker_runtime.session.history import History
-from esker_runtime.session.intake import build_table, find_errors, is_layout_refuted
 from esker_runtime.session.matching import (
     DecodedBatch,
     encode_actual_points,
@@ -31,6 +30,7 @@ from esker_runtime.session.matching import (
 )
 from esker_runtime.session.observer import Observer
 from esker_runtime.session.pending import PendingPoints, create_routes
+from esker_runtime.session.validation import build_table, find_errors, is_layout_refuted
 
 INJECTED_ID = -1
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from esker import Matrix, Points, Vector, stateful
-from esker_plugins.space.constants import TINY
+from esker_plugins.evolution.numerics.limits import TINY
 
 MIN_VARIANCE = 1e-16  # rounding can make a smaller one negative
 

@@ -2,3 +2,4 @@
 
 MAX_VALUE = 1e150  # the square of a larger value can overflow
 MAX_FITTED_VALUE = 1e100  # leaves a margin for the products in a least-squares fit
+TINY = 1e-300  # added to a denominator that may be 0

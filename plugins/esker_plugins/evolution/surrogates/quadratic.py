@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dposv
 
 from esker import Matrix, Points, Rows, Vector
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
-from esker_plugins.space.constants import TINY
+from esker_plugins.evolution.numerics.limits import TINY
 
 RIDGE = 1e-12  # relative to the diagonal; it makes an underdetermined fit unique
 

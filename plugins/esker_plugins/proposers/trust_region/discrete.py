@@ -8,6 +8,8 @@ from esker_plugins.space.search_space import SearchSpace
 
 RANDOM_MOVE_COUNT = 60
 MAX_NEIGHBOR_COUNT = 200
+INTEGER_STEP_FRACTION = 0.7  # of the radius, so that most moves stay within it
+CATEGORY_CHANGE_PROBABILITY = 0.3  # per move; the neighbours already try each option alone
 
 
 def list_discrete_moves(
@@ -30,9 +32,12 @@ def list_discrete_moves(
     # Each move changes about two integers, however many there are.
     steps = rng.standard_normal((RANDOM_MOVE_COUNT, len(columns)))
     steps *= rng.random(steps.shape) * len(columns) < 3
-    moves[:, columns] += 0.7 * steps * compute_integer_scales(space, center, radius)
+    moves[:, columns] += (
+        INTEGER_STEP_FRACTION * steps * compute_integer_scales(space, center, radius)
+    )
     for column, count in enumerate(space.category_counts, n):
-        is_changed = rng.random(RANDOM_MOVE_COUNT) < 0.3 / len(space.category_counts)
+        probability = CATEGORY_CHANGE_PROBABILITY / len(space.category_counts)
+        is_changed = rng.random(RANDOM_MOVE_COUNT) < probability
         moves[is_changed, column] = rng.integers(count, size=is_changed.sum())
 
     points = space.round_points(np.vstack([neighbors, moves]))

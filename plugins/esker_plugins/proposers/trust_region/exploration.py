@@ -6,8 +6,8 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 lazy from scipy.spatial.distance import cdist
 
 from esker import Matrix, Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.proposers.trust_region.training_set import TrainingSet
-from esker_plugins.space.constants import TINY
 from esker_plugins.space.search_space import SearchSpace
 
 MAX_POINT_COUNT = 150
@@ -70,8 +70,11 @@ class GaussianProcessSampler:
         rows = select_rows(data)
         best, origin = data.points[rows[0]], data.features[rows[0]]
         features = data.features[rows] - origin
-        rises = data.outputs[rows, 0] - data.outputs[rows[0], 0]
-        values = np.log1p(rises / (0.5 * np.median(rises) + 1e-9 * rises.max() + TINY))
+        value_differences = data.outputs[rows, 0] - data.outputs[rows[0], 0]
+        values = np.log1p(
+            value_differences
+            / (0.5 * np.median(value_differences) + 1e-9 * value_differences.max() + TINY)
+        )
 
         trial = self.parameters + rng.standard_normal(3) * [0.4, 1, 1]
         fits = []

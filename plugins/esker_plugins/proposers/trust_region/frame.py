@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Vector, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.proposers.trust_region.subproblem import Region
-from esker_plugins.space.constants import TINY
 from esker_plugins.space.search_space import SearchSpace
 
 # The length of a one-hot feature, in radii.
 CATEGORY_DISTANCE = 1.5
+MIN_CURVATURE = 1e-8  # relative to the largest; it bounds the ratio of the axes at 100
 
 
 @stateful("model-based.frame", "center features transform inverse directions")
@@ -73,7 +74,7 @@ def update_metric(metric: Matrix, hessian: Matrix, rate: float) -> Matrix:
     """Move T T' towards |H|^(-1/2) at determinant 1, for a Hessian H in units of `sigma0`."""
     eigenvalues, eigenvectors = np.linalg.eigh(hessian)
     eigenvalues = abs(eigenvalues) / (abs(eigenvalues).max() + TINY)
-    variances = (eigenvalues + 1e-8) ** -0.5
+    variances = (eigenvalues + MIN_CURVATURE) ** -0.5
     variances /= np.exp(np.log(variances).mean())
     covariance = (1 - rate) * metric @ metric.T + rate * (eigenvectors * variances) @ eigenvectors.T
     factor = np.linalg.cholesky(covariance)

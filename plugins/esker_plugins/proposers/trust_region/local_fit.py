@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.proposers.trust_region.frame import Frame
 from esker_plugins.proposers.trust_region.merit import Merit, build_merit
 from esker_plugins.proposers.trust_region.subproblem import Curvature, Subproblem, solve_ball
@@ -14,7 +15,6 @@ from esker_plugins.proposers.trust_region.training_set import TrainingSet
 from esker_plugins.regression.kernel import DEFAULT_LEVELS
 from esker_plugins.regression.quadratic import Model, Quadratics, fit_model
 from esker_plugins.regression.warping import list_warps
-from esker_plugins.space.constants import TINY
 from esker_plugins.space.search_space import SearchSpace, compute_key
 
 MAX_POINT_COUNT = 300
@@ -22,6 +22,11 @@ MAX_DISTANCE = 300.0
 MIN_VIOLATION = 1e-3  # in merit units; a smaller one is the error of the subproblem's solver
 DISCRETE_PENALTY = 10.0  # well above the objective's slope, which is 1 in merit units
 MIN_NOISY_LEVELS = (0, 5, 0)
+ROWS_PER_COEFFICIENT = 1.5  # of a full quadratic; the surplus lets the likelihood choose a kernel
+# An inequality's margin, in standard deviations, and its limit as a fraction of the step's length.
+INFEASIBLE_MARGIN, MAX_INFEASIBLE_MARGIN = 1.5, 0.2
+FEASIBLE_MARGIN, MAX_FEASIBLE_MARGIN = 0.5, 0.1
+CURVATURE_FLOOR, MIN_CURVATURE = 0.01, 1e-6  # relative and absolute: linear problems have none
 
 
 @stateful("model-based.step", "point merit gain length multipliers is_discrete")
@@ -93,14 +98,15 @@ class LocalFit(NamedTuple):
         deviations = self.model.compute_deviations(d[None])[0, first:] / scales * is_inequality
         if (merit.offsets[first:][is_inequality] > 0).any():
             noises = self.model.compute_noises()[first:] / scales
-            return np.minimum(1.5 * deviations, np.maximum(0.2 * length, noises))
+            limits = np.maximum(MAX_INFEASIBLE_MARGIN * length, noises)
+            return np.minimum(INFEASIBLE_MARGIN * deviations, limits)
         # From a feasible center, the margins may cost at most half of the step's gain.
-        margins = np.minimum(0.5 * deviations, 0.1 * length)
-        allowance = 0.5 * max(
+        margins = np.minimum(FEASIBLE_MARGIN * deviations, MAX_FEASIBLE_MARGIN * length)
+        margin_limit = 0.5 * max(
             float(merit.fit_penalty(predicted, multipliers).compute_gain(predicted)), 0
         )
-        cost = max(float(abs(multipliers) @ margins), allowance, TINY)
-        limited: Vector = margins * allowance / cost
+        cost = max(float(abs(multipliers) @ margins), margin_limit, TINY)
+        limited: Vector = margins * margin_limit / cost
         return limited
 
     def select_step(
@@ -184,7 +190,8 @@ class LocalFit(NamedTuple):
             weighted = hessians * weights[:, None, None]
             squares, vectors = np.linalg.eigh((weighted @ weighted).sum(axis=0))
             values = np.sqrt(abs(squares))
-            curvature = (vectors * (values + 0.01 * values[-1] + 1e-6)) @ vectors.T
+            values = values + CURVATURE_FLOOR * values[-1] + MIN_CURVATURE
+            curvature = (vectors * values) @ vectors.T
         else:
             curvature = gradients.T @ gradients if count else hessians[0]
         inverse = self.frame.inverse[:k, :k]
@@ -201,7 +208,7 @@ def select_neighbors(displacements: Points, is_noisy: bool) -> Rows:
     order = order[distances[order] > 0]
     count = max(MAX_POINT_COUNT, 3 * p)
     if not is_noisy:
-        count = min(count, math.ceil(0.75 * (p + 1) * (p + 2)))
+        count = min(count, math.ceil(ROWS_PER_COEFFICIENT * (p + 1) * (p + 2) / 2))
     return order[: min(count, max(p + 1, int((distances[order] < MAX_DISTANCE).sum())))]
 
 
@@ -254,5 +261,5 @@ def fit_locally(
     )
     if not is_noisy:
         model.mean.values[:] = 0  # a deterministic value at the center is exact
-    merit = build_merit(model, center_outputs, differences, data)
+    merit = build_merit(model, center_outputs, data)
     return LocalFit(frame, model, merit, merit.normalize_models(model.mean), rows)

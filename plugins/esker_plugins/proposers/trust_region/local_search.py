@@ -34,6 +34,21 @@ MAX_RADIUS = 1e12
 MIN_SIGNAL_TO_NOISE = 10.0  # above it, noisy values are modelled as exact ones
 MAX_TIE_COUNT = 3
 MIN_PLATEAU_WIDTH = 1e-4  # closer points may tie because of rounding error
+MIN_VISIBLE_SIGNAL = 4  # over one radius, in standard deviations of the noise
+MAX_NOISE_FRACTION = 0.3  # of a step's gain; more noise hides whether the step succeeded
+ROWS_PER_SKIPPED_FIT, MAX_SKIPPED_FIT_COUNT = 60, 5  # a few noisy values hardly change a large fit
+MIN_STEP_LENGTH = 1e-6  # in radii
+# A failed design point is repeated at this fraction of its length, down to a minimum.
+RETRY_FRACTION, MIN_RETRY_LENGTH = 0.7, 0.1
+METRIC_RATE, RESIDUAL_METRIC_RATE = 0.3, 0.2  # the curvature J'J varies more between fits
+
+# The radius follows the ratio of the actual to the predicted gain.
+ACCEPTABLE_RATIO, GOOD_RATIO = 0.1, 0.6
+MIN_ACCEPTED_FACTOR = 0.7  # after a short step
+FAILURE_FACTOR = 0.8  # f had no value, which says nothing about the models
+DISCRETE_FACTOR = 0.89  # a rejected discrete move says little about the continuous part
+NO_STEP_FACTOR = 0.2  # the models predict no gain at this scale
+NOISY_LOG_FACTOR = 0.3  # per feature count of evaluations, to the base 2
 
 
 @attrs.frozen
@@ -52,7 +67,7 @@ class KnownKeys:
 class TrustRegionSearch:
     """One local search at a time, on data that all of them share.
 
-    At most one pending point, the lead, follows the sequential algorithm and controls the radius.
+    At most one pending point, the primary one, follows the sequential algorithm and sets the radius.
     The others are randomized steps.
     """
 
@@ -83,15 +98,12 @@ class TrustRegionSearch:
     next_id: int = attrs.field(init=False, default=0)
     first_id: int = attrs.field(init=False)
     """Of this local search. The points of earlier ones cannot become the center."""
-    lead_id: int | None = attrs.field(init=False)
-    lead_step: Step | None = attrs.field(init=False)
-    """None if the lead is a geometry point."""
+    primary_id: int | None = attrs.field(init=False)
+    primary_step: Step | None = attrs.field(init=False)
+    """None if the primary point is a geometry point."""
     rejected_step: Step | None = attrs.field(init=False)
     """An unsuccessful step that awaits a geometry point or a reduction of the radius."""
-    unchecked_step: Step | None = attrs.field(init=False)
-    """A short successful step that awaits a check of the gradient's accuracy."""
     geometry_count: int = attrs.field(init=False)
-    failure_count: int = attrs.field(init=False)
     tie_count: int = attrs.field(init=False)
     """The steps of this center that had exactly its outputs, as on a plateau."""
 
@@ -124,7 +136,7 @@ class TrustRegionSearch:
         self.metric = np.eye(self.space.basis.shape[1])
         self.design = [(axis, 1.0) for axis in list_design_axes(self.space, center, self.rng)]
         self.pending_design, self.first_id = {}, self.next_id
-        self.geometry_count = self.failure_count = self.tie_count = 0
+        self.geometry_count = self.tie_count = 0
         self._discard_models()
 
     def get_known_keys(self) -> KnownKeys:
@@ -149,27 +161,28 @@ class TrustRegionSearch:
         self.unfitted_count += len(points)
 
     def cancel(self, ids: Sequence[int]) -> None:
-        if self.lead_id in ids:
-            self.lead_id = self.lead_step = None
+        if self.primary_id in ids:
+            self.primary_id = self.primary_step = None
         self.pending_design = {i: pair for i, pair in self.pending_design.items() if i not in ids}
 
     def _discard_models(self) -> None:
-        self.fit = self.lead_id = self.lead_step = self.rejected_step = self.unchecked_step = None
+        self.fit = self.primary_id = self.primary_step = self.rejected_step = None
         self.unfitted_count = 0
 
     def _assess_point(self, point_id: int, point: Vector, outputs: Points) -> None:
         """Move the center if `point` is better, and update the radius."""
         step = None
-        if point_id == self.lead_id:
-            step, self.lead_id, self.lead_step = self.lead_step, None, None
+        if point_id == self.primary_id:
+            step, self.primary_id, self.primary_step = self.primary_step, None, None
         axis, length = self.pending_design.pop(point_id, (0, 0.0))
         if not np.isfinite(outputs).all():
-            if abs(length) > 0.1:  # around a failed center, only the other side may be defined
-                factor = -0.7 if self.center_outputs is None else 0.7
+            if (
+                abs(length) > MIN_RETRY_LENGTH
+            ):  # around a failed center, only the other side may be defined
+                factor = -RETRY_FRACTION if self.center_outputs is None else RETRY_FRACTION
                 self.design.append((axis, factor * length))
             if step:
-                self.failure_count += 1
-                self.radius *= 0.7 if self.failure_count > 1 else 1
+                self.radius *= FAILURE_FACTOR
             return
         if 0 <= point_id < self.first_id or not self.space.satisfies_constraints(point):
             return
@@ -194,17 +207,17 @@ class TrustRegionSearch:
             self._update_radius(step, float(step.merit.compute_observed_gain(outputs)))
 
     def _update_radius(self, step: Step, gain: float) -> None:
-        self.failure_count = 0
         if step.is_discrete:
-            self.radius *= 1 if gain > 0 else 0.89
-        elif (ratio := gain / step.gain) > 0.1:
-            growth = 4 if abs(ratio - 1) <= 0.1 else 2
-            factor = max(0.5, growth * step.length) if ratio > 0.6 else max(0.7, step.length)
+            self.radius *= 1 if gain > 0 else DISCRETE_FACTOR
+        elif (ratio := gain / step.gain) > ACCEPTABLE_RATIO:
+            is_good = ratio > GOOD_RATIO
+            factor = max(0.5, 2 * step.length) if is_good else max(MIN_ACCEPTED_FACTOR, step.length)
             self.radius, self.geometry_count = min(factor * self.radius, MAX_RADIUS), 0
-            if factor < 1 and self.data.constraint_count:
-                # Steps on a face of the feasible set reveal nothing about leaving it.
-                self.unchecked_step = step._replace(gain=1.0, length=1.0)
-        elif self.has_relevant_noise and self.fit and self.fit.compute_noise() > 0.3 * step.gain:
+        elif (
+            self.has_relevant_noise
+            and self.fit
+            and self.fit.compute_noise() > MAX_NOISE_FRACTION * step.gain
+        ):
             self.is_noise_limited = True
         else:
             self.rejected_step = step
@@ -234,9 +247,9 @@ class TrustRegionSearch:
                 return self.center
         point = self._propose_design_point(excluded)
         if point is None and self.center_outputs is not None:
-            if self.lead_id is None and not self.is_noise_limited:
-                point = self._propose_lead_point(excluded)
-                self.lead_id = None if point is None else self.next_id
+            if self.primary_id is None and not self.is_noise_limited:
+                point = self._propose_primary_point(excluded)
+                self.primary_id = None if point is None else self.next_id
             else:
                 point = self._propose_randomized_point(excluded)
         if point is None:
@@ -259,13 +272,12 @@ class TrustRegionSearch:
                     return point
         return None
 
-    def _propose_lead_point(self, excluded: Container[str]) -> Vector | None:
+    def _propose_primary_point(self, excluded: Container[str]) -> Vector | None:
         """Return a step or a geometry point, reducing the radius until one is useful."""
         while not self.is_converged and (fit := self._refit()):
-            rejected, checked = self.rejected_step, self.rejected_step or self.unchecked_step
-            self.rejected_step = self.unchecked_step = None
-            if checked and self.geometry_count < len(self.metric):
-                point = find_geometry_point(self.space, self.data, fit, checked, excluded)
+            rejected, self.rejected_step = self.rejected_step, None
+            if rejected and self.geometry_count < len(self.metric):
+                point = find_geometry_point(self.space, self.data, fit, rejected, excluded)
                 if point is not None:
                     self.geometry_count += 1
                     return point
@@ -273,13 +285,10 @@ class TrustRegionSearch:
                 self.is_noise_limited = True
                 return self._propose_randomized_point(excluded)
             if rejected:
-                # In many dimensions one failure says little about a large radius.
-                is_slow = self.data.is_scalar and self.radius > 0.3
-                exponent = min(1, 3 / self.space.feature_count) if is_slow else 1
-                self.radius *= 0.5**exponent if rejected.gain > 0 else 0.2
+                self.radius *= 0.5 if rejected.gain > 0 else NO_STEP_FACTOR
                 self.geometry_count = 0
             elif step := self._find_step(fit, excluded):
-                self.lead_step = step
+                self.primary_step = step
                 return step.point
             else:
                 multipliers = np.zeros(self.data.constraint_count)
@@ -289,15 +298,19 @@ class TrustRegionSearch:
     def _find_step(self, fit: LocalFit, excluded: Container[str]) -> Step | None:
         """Return the best new step, if any, and adapt the metric to the models."""
         space = self.space
-        step = fit.solve_step(space, None, 0.7 if self.failure_count else 1.0)
+        step = fit.solve_step(space, None, 1.0)
         if step:
             self.fit = fit = fit._replace(merit=step.merit)
             if len(self.metric) > 1 and len(fit.rows) > space.feature_count + 2:
-                rate = 0.2 if self.data.residual_count else 0.3
+                rate = RESIDUAL_METRIC_RATE if self.data.residual_count else METRIC_RATE
                 self.metric = update_metric(
                     self.metric, fit.compute_curvature(step.multipliers), rate
                 )
-            if step.gain <= 0 or step.length < 1e-6 or compute_key(step.point) in excluded:
+            if (
+                step.gain <= 0
+                or step.length < MIN_STEP_LENGTH
+                or compute_key(step.point) in excluded
+            ):
                 step = None
         if not space.is_discrete:
             return step
@@ -305,8 +318,8 @@ class TrustRegionSearch:
         return fit.select_step(space, bases, step, self.rng.uniform(0, 2), excluded)
 
     def _propose_randomized_point(self, excluded: Container[str]) -> Vector | None:
-        # A few more noisy values hardly change a fit to many.
-        max_unfitted_count = self.is_noise_limited * min(len(self.data.points) // 60, 5)
+        skipped_count = min(len(self.data.points) // ROWS_PER_SKIPPED_FIT, MAX_SKIPPED_FIT_COUNT)
+        max_unfitted_count = self.is_noise_limited * skipped_count
         is_outdated = self.fit is None or self.unfitted_count > max_unfitted_count
         if is_outdated and (fit := self._refit()) and self.is_noise_limited:
             # Single values mislead here: follow the posterior mean, and keep the signal visible.
@@ -319,7 +332,8 @@ class TrustRegionSearch:
                     self.data.outputs[row].copy(),
                 )
             is_too_large = is_signal_visible(fit) or is_saturated(self.data.outputs[:, 0])
-            self.radius *= 2 ** ((-0.3 if is_too_large else 0.3) / self.space.feature_count)
+            exponent = NOISY_LOG_FACTOR / self.space.feature_count
+            self.radius *= 2 ** (-exponent if is_too_large else exponent)
         if self.fit is None:
             return None
         min_jitter = 0.5 * self.is_noise_limited  # a regression needs points that are spread out
@@ -328,7 +342,7 @@ class TrustRegionSearch:
 
 def is_signal_visible(fit: LocalFit) -> bool:
     """Return whether the objective changes by much more than its noise over one radius."""
-    return fit.compute_signal() > 4 * fit.compute_noise()
+    return fit.compute_signal() > MIN_VISIBLE_SIGNAL * fit.compute_noise()
 
 
 def is_saturated(values: Vector) -> bool:

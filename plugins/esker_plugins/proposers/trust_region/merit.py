@@ -6,11 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from esker import Matrix, Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.proposers.trust_region.subproblem import compute_violation
 from esker_plugins.proposers.trust_region.training_set import TrainingSet
 from esker_plugins.regression.quadratic import Model, Quadratics
 from esker_plugins.regression.warping import warp_differences
-from esker_plugins.space.constants import TINY
+
+MIN_PENALTY = 0.1  # without active constraints, the multipliers would make violations free
+PENALTY_MARGIN = 1.5  # the penalty function is exact for any factor above 1
+CURVATURE_WEIGHT = 0.1  # in a scale, which must not vanish with the slope at a minimum
+RESOLUTION = 1e-12  # relative; smaller slopes and changes are rounding error
 
 
 @stateful(
@@ -27,7 +32,7 @@ class Merit(NamedTuple):
     scales: Vector
     residual_count: int
     is_equality: Rows
-    penalty: float = 0.1
+    penalty: float = MIN_PENALTY
     """μ."""
 
     @property
@@ -43,11 +48,9 @@ class Merit(NamedTuple):
         """Return `compute_gain` for one row or many of the training set's outputs."""
         differences = outputs[..., self.columns] - self.center_outputs
         warped = warp_differences(differences, self.warps)
-        # The logarithm must not hide a large new violation, so average it with the raw value.
-        is_hidden = (self.warps * differences > 0) & (self.warps * outputs[..., self.columns] > 0)
-        is_hidden[..., : self.objective_count] = False
-        warped = np.where(is_hidden, np.sign(warped) * np.sqrt(abs(warped * differences)), warped)
-        return self.compute_gain(((warped + self.offsets) / self.scales).clip(-1e100, 1e100))
+        return self.compute_gain(
+            ((warped + self.offsets) / self.scales).clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE)
+        )
 
     def normalize_models(self, functions: Quadratics) -> Quadratics:
         return Quadratics(
@@ -72,37 +75,32 @@ class Merit(NamedTuple):
         """Choose μ above the multipliers' norm, and so that the `predicted` step is a gain."""
         objective, violation = self.split_terms(predicted)
         center_objective, center_violation = self.split_terms(self.offsets / self.scales)
-        penalty = max(1.5 * float(np.linalg.norm(multipliers)), 0.1)
+        penalty = max(PENALTY_MARGIN * float(np.linalg.norm(multipliers)), MIN_PENALTY)
         if violation < center_violation:
             rise = objective - center_objective
-            penalty = max(penalty, 2 * float(rise / (center_violation - violation + 1e-12)))
+            penalty = max(penalty, 2 * float(rise / (center_violation - violation + RESOLUTION)))
         return self._replace(penalty=penalty)
 
     def raise_penalty(self, min_penalty: float) -> Merit:
         return self._replace(penalty=max(self.penalty, min_penalty))
 
 
-def build_merit(
-    model: Model, center_outputs: Vector, differences: Points, data: TrainingSet
-) -> Merit:
-    """Derive the scales from `model`, which was fitted to `differences` from `center_outputs`."""
+def build_merit(model: Model, center_outputs: Vector, data: TrainingSet) -> Merit:
+    """Derive the scales from `model`, which was fitted to the differences from `center_outputs`."""
     count, (_, gradients, hessians) = data.residual_count, model.mean
     # A constraint's threshold 0 is at the difference -c from the center's value c.
     offsets = -warp_differences(-center_outputs, model.warps)
-    scales = np.linalg.norm(gradients, axis=1) + 0.1 * np.linalg.norm(hessians, axis=(1, 2))
-    if data.constraint_count:
-        # One huge output must not inflate a scale, which would make each violation look small.
-        secants = abs(differences) / np.linalg.norm(model.displacements, axis=1, keepdims=True)
-        limits = 10 * np.sort(secants, axis=0)[3 * len(secants) // 4]
-        scales = np.where(limits > 1e-8 * abs(offsets), np.minimum(scales, limits), scales)
+    scales = np.linalg.norm(gradients, axis=1) + CURVATURE_WEIGHT * np.linalg.norm(
+        hessians, axis=(1, 2)
+    )
     if count:
         # The sum of squares has the gradient 2 J'r, so all residuals share its square root.
         slope = 2 * math.hypot(*offsets[:count] @ gradients[:count])
-        scales[:count] = np.sqrt(slope + 0.1 * scales[:count] @ scales[:count])
+        scales[:count] = np.sqrt(slope + CURVATURE_WEIGHT * scales[:count] @ scales[:count])
     else:
         offsets[0] = 0
     constant_scales = np.where(offsets == 0, 1, abs(offsets))
-    scales = np.where(scales > TINY, np.maximum(scales, 1e-12 * abs(offsets)), constant_scales)
+    scales = np.where(scales > TINY, np.maximum(scales, RESOLUTION * abs(offsets)), constant_scales)
     if count:
         scales[:count] = scales[:count].max()
     columns = data.modelled_columns

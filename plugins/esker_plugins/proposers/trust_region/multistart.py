@@ -8,17 +8,25 @@ import attrs
 import numpy as np
 
 from esker import Evaluations, Points, SearchContext, Vector, stateful
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.proposers.trust_region.exploration import GaussianProcessSampler
 from esker_plugins.proposers.trust_region.local_search import MAX_TIE_COUNT, TrustRegionSearch
-from esker_plugins.space.constants import TINY
 from esker_plugins.space.search_space import compute_key
 
 # converged: the radius or the progress is negligible. rugged: in a shallow local minimum or on a
-# plateau. dominated: too slow to reach the best value of an earlier search.
-type StopReason = Literal["converged", "rugged", "dominated"]
+# plateau.
+type StopReason = Literal["converged", "rugged"]
 
 # Per variable: with fewer evaluations, the evolution strategy cannot improve on the models.
 MIN_SUCCESSOR_BUDGET = 100
+MAX_STALL_RADIUS = 0.3  # a search with a larger radius is still finding its basin
+# Below these radii, a negligible change over two windows, or over one, is convergence.
+SMALL_RADIUS, TINY_RADIUS, NEGLIGIBLE_CHANGE = 1e-2, 1e-4, 1e-9
+WINDOW_MARGIN = 4  # evaluations beyond one gradient
+SLOW_PROGRESS = 0.01  # per window, relative to the lower quartile of the distant values
+MAX_OVERPREDICTION = 10  # of distant values by the Hessian, in a wide basin
+MIN_MIDPOINT_DISTANCE = 0.01  # from a known point, in sigma0
+RESTART_RADIUS = 0.2  # the exploration has already located the basin
 
 
 def has_little_budget(context: SearchContext) -> bool:
@@ -74,7 +82,7 @@ class MultistartSearch:
             self._update_next_start(points, values)
         elif local.center_outputs is not None:
             window, value = (
-                local.space.feature_count + 4 + self.concurrency,
+                local.space.feature_count + WINDOW_MARGIN + self.concurrency,
                 float(local.center_outputs[0]),
             )
             if not self.recent_values:
@@ -126,7 +134,7 @@ class MultistartSearch:
         points = local.space.project_points(point[None])
         known = np.vstack([local.data.features, local.space.encode_points(pending)])
         offsets = known[:, None] - local.space.encode_points(points)
-        is_near_known_point = (np.linalg.norm(offsets, axis=2) < 0.01).any()
+        is_near_known_point = (np.linalg.norm(offsets, axis=2) < MIN_MIDPOINT_DISTANCE).any()
         has_failed = any(compute_key(point) in local.archive for point in points)
         return None if is_near_known_point or has_failed else next(iter(points), None)
 
@@ -139,42 +147,45 @@ class MultistartSearch:
             return "rugged"
         if local.is_converged:
             return "converged"
-        if len(recent) < 2 * window or local.radius > 0.3:
+        if len(recent) < 2 * window or local.radius > MAX_STALL_RADIUS:
             return None
         progress = max(recent[-window:]) - min(recent[-window:])
-        change = progress if local.radius < 1e-4 else max(recent) - min(recent)
-        if local.radius < 1e-2 and change <= 1e-9 * min(abs(value), abs(self.first_value - value)):
+        change = progress if local.radius < TINY_RADIUS else max(recent) - min(recent)
+        scale = min(abs(value), abs(self.first_value - value))
+        if local.radius < SMALL_RADIUS and change <= NEGLIGIBLE_CHANGE * scale:
             return "converged"
-        best = data.find_best_row()
-        is_comparable = self.restart_count > 0 or not data.constraint_count
-        is_comparable &= not data.compute_violations(data.outputs[best]).any()
-        if is_comparable and progress < value - data.outputs[best, 0]:
-            return "dominated"
         # A long curved valley can look rugged too, so only a small budget justifies the risk.
         may_abandon = data.is_scalar and has_little_budget(local.context)
         return "rugged" if may_abandon and self._is_rugged(progress) else None
 
     def _is_rugged(self, progress: float) -> bool:
         """Whether progress is slow, on a plateau or in a minimum that distant points contradict."""
-        rises = np.sort(self._select_distant_rows()[1])
-        if len(rises) < 3 or progress > 0.01 * rises[len(rises) // 4]:
+        value_differences = np.sort(self._select_distant_rows()[1])
+        if (
+            len(value_differences) < 3
+            or progress > SLOW_PROGRESS * value_differences[len(value_differences) // 4]
+        ):
             return False
         return self.recent_values[0] == self.recent_values[-1] or self.contradicts_curvature()
 
     def contradicts_curvature(self) -> bool:
         """Whether distant values are far lower than the model's Hessian predicts."""
-        (features, rises), fit, k = (
+        (features, value_differences), fit, k = (
             self._select_distant_rows(),
             self.local.fit,
             len(self.local.metric),
         )
-        if fit is None or not len(rises):
+        if fit is None or not len(value_differences):
             return False
         d = fit.frame.encode_features(features)[:, :k]
         predicted = 0.5 * abs(((d @ fit.model.mean.hessians[0, :k, :k]) * d).sum(axis=1))
         # Low points may lie in a curved valley, which contradicts the curvature too.
-        is_high = rises >= np.sort(rises)[-self.local.space.feature_count :][0]
-        return bool((predicted > 10 * rises + TINY)[is_high].mean() > 0.5)
+        is_high = (
+            value_differences >= np.sort(value_differences)[-self.local.space.feature_count :][0]
+        )
+        return bool(
+            (predicted > MAX_OVERPREDICTION * value_differences + TINY)[is_high].mean() > 0.5
+        )
 
     def _select_distant_rows(self) -> tuple[Points, Vector]:
         """Return their features, and their values' distances from the center's."""
@@ -188,7 +199,7 @@ class MultistartSearch:
         local, data = self.local, self.local.data
         self.restart_count += 1
         if self.next_start is not None:
-            local.restart(self.next_start, 0.2)
+            local.restart(self.next_start, RESTART_RADIUS)
         else:
             best = data.points[data.find_best_row()] if len(data.points) else local.center
             point = local.space.sample_new_point(best, 1.0, local.archive.__contains__, local.rng)

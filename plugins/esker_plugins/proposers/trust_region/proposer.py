@@ -43,7 +43,7 @@ MAX_PREDICTION_COUNT = 100  # until then, repeats are too expensive for an inter
 
 @stateful(
     "model.trust-region",
-    "context search report failure initial_values lead_id lead_deadline first_value best_minimum "
+    "context search report failure initial_values primary_id primary_deadline first_value best_minimum "
     "best_restart_index hessian_fit",
     version=2,
 )
@@ -84,18 +84,46 @@ class TrustRegion:
         self.first_value, self.best_minimum = context.status.best_value, math.inf
         self._create_search()
 
+    def _create_search(self) -> None:
+        """Start from the best row of the archive, with the radius that its neighbours suggest."""
+        context, rows = self.context, self.context.status.archive.evaluations
+        local = TrustRegionSearch(context, is_noisy=context.composition.noise is not None)
+        self.search, self.best_restart_index = MultistartSearch(local), 0
+        self.primary_id: int | None = None
+        self.primary_deadline = 0  # an evaluation count
+        self.hessian_fit: LocalFit | None = None
+        if len(rows) > MAX_ROW_COUNT:
+            rows = rows[np.sort(context.ordering.rank(rows)[:MAX_ROW_COUNT])]
+        is_initial = np.equal(rows.ids, INITIAL_ID)
+        keys = context.space.compute_keys(rows.points[is_initial])
+        self.initial_values = dict(zip(keys, rows.values[is_initial].tolist(), strict=True))
+        if self._contradicts_initial_rows(rows[~is_initial]):
+            rows, self.initial_values = rows[~is_initial], {}
+        if len(rows):
+            local.observe(attrs.evolve(rows, ids=[-1] * len(rows)))
+        if len((data := local.data).points) > 1:
+            best, radius, count = data.find_best_row(), 1.0, context.space.feature_count
+            if min((~is_initial).sum(), len(data.points)) > 3 * count and not local.is_noisy:
+                distances = np.linalg.norm(data.features - data.features[best], axis=1)
+                radius = float(np.clip(np.sort(distances)[2 * count], MIN_RESUMED_RADIUS, 1.0))
+            noise = data.measure_noise() if local.is_noisy else math.inf
+            if noise < NEGLIGIBLE_NOISE * np.ptp(data.outputs[:, 0]):
+                local.small_noise, local.is_noise_negligible = noise, noise > 0
+            local.restart(data.points[best], radius)
+        self._publish_signals(context.signals)
+
     @hookimpl
     def propose_points(self, count: int, first_id: int) -> Points:
         status, local = self.context.status, self.search.local
-        if local.lead_id == self.lead_id and status.evaluation_count >= self.lead_deadline:
-            local.lead_id = local.lead_step = None  # the other results have outdated it
+        if local.primary_id == self.primary_id and status.evaluation_count >= self.primary_deadline:
+            local.primary_id = local.primary_step = None  # the other results have outdated it
         points = run_on_one_thread(
             self.search.propose, len(local.data.points) ** 2, count, first_id
         )
-        if local.lead_id != self.lead_id:
+        if local.primary_id != self.primary_id:
             other_count = self.search.concurrency - 1
-            self.lead_id = local.lead_id
-            self.lead_deadline = status.evaluation_count + max(other_count, 1)
+            self.primary_id = local.primary_id
+            self.primary_deadline = status.evaluation_count + max(other_count, 1)
         return points
 
     @hookimpl
@@ -125,34 +153,6 @@ class TrustRegion:
                 context.initial.move_to(local.center if best_point is None else best_point)
             )
         return Start(estimates.fit_distribution(local))
-
-    def _create_search(self) -> None:
-        """Start from the best row of the archive, with the radius that its neighbours suggest."""
-        context, rows = self.context, self.context.status.archive.evaluations
-        local = TrustRegionSearch(context, is_noisy=context.composition.noise is not None)
-        self.search, self.best_restart_index = MultistartSearch(local), 0
-        self.lead_id: int | None = None
-        self.lead_deadline = 0  # an evaluation count
-        self.hessian_fit: LocalFit | None = None
-        if len(rows) > MAX_ROW_COUNT:
-            rows = rows[np.sort(context.ordering.rank(rows)[:MAX_ROW_COUNT])]
-        is_initial = np.equal(rows.ids, INITIAL_ID)
-        keys = context.space.compute_keys(rows.points[is_initial])
-        self.initial_values = dict(zip(keys, rows.values[is_initial].tolist(), strict=True))
-        if self._contradicts_initial_rows(rows[~is_initial]):
-            rows, self.initial_values = rows[~is_initial], {}
-        if len(rows):
-            local.observe(attrs.evolve(rows, ids=[-1] * len(rows)))
-        if len((data := local.data).points) > 1:
-            best, radius, count = data.find_best_row(), 1.0, context.space.feature_count
-            if min((~is_initial).sum(), len(data.points)) > 3 * count and not local.is_noisy:
-                distances = np.linalg.norm(data.features - data.features[best], axis=1)
-                radius = float(np.clip(np.sort(distances)[2 * count], MIN_RESUMED_RADIUS, 1.0))
-            noise = data.measure_noise() if local.is_noisy else math.inf
-            if noise < NEGLIGIBLE_NOISE * np.ptp(data.outputs[:, 0]):
-                local.small_noise, local.is_noise_negligible = noise, noise > 0
-            local.restart(data.points[best], radius)
-        self._publish_signals(context.signals)
 
     def _contradicts_initial_rows(self, rows: Evaluations) -> bool:
         """Return whether a deterministic objective has changed since the rows of `initial`."""

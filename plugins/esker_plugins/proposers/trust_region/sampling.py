@@ -14,16 +14,21 @@ from esker_plugins.space.search_space import SearchSpace, compute_key
 
 MAX_DESIGN_LABEL_COUNT = 3
 GEOMETRY_LENGTH = 0.7
+MIN_LENGTH_FRACTION = 0.7  # of a step's length; a direction that a bound cuts shorter comes last
+NEAR_DISTANCE, COVERED_SINGULAR_VALUE = 3, 0.3  # in radii
+MIN_DESIGN_GAP = 0.2  # along a smaller one, earlier points already give the slope
+MAX_ERROR_FRACTION = 0.3  # of a step's gain; a more accurate gradient needs no geometry point
+MAX_SAMPLE_ATTEMPT_COUNT = 5
 
 
 def compute_gaps(data: TrainingSet, frame: Frame, feature_count: int) -> Matrix:
     """Return a matrix with eigenvalues near 1 along directions that no near point covers.
 
-    The eigenvalue is 1/2 where the points within 3 radii have the singular value 0.3.
+    The eigenvalue is 1/2 where the points within `NEAR_DISTANCE` have the `COVERED_SINGULAR_VALUE`.
     """
     displacements = frame.encode_features(data.features)[:, :feature_count]
-    near = displacements[np.linalg.norm(displacements, axis=1) < 3]
-    gaps: Matrix = np.linalg.inv(np.eye(feature_count) + near.T @ near / 0.3**2)
+    near = displacements[np.linalg.norm(displacements, axis=1) < NEAR_DISTANCE]
+    gaps: Matrix = np.linalg.inv(np.eye(feature_count) + near.T @ near / COVERED_SINGULAR_VALUE**2)
     return gaps
 
 
@@ -42,7 +47,7 @@ def list_axis_points(
     space: SearchSpace, data: TrainingSet, frame: Frame, axis: int, length: float
 ) -> list[Vector]:
     """Return the valid points at ±`length` along a feature, unless near points cover it."""
-    if compute_gaps(data, frame, space.feature_count)[axis, axis] < 0.2:
+    if compute_gaps(data, frame, space.feature_count)[axis, axis] < MIN_DESIGN_GAP:
         return []
     k, integer_count = frame.directions.shape[1], len(space.integer_columns)
     points, lengths = np.tile(frame.center, (2, 1)), np.array([length, -length])
@@ -58,9 +63,10 @@ def list_axis_points(
         category = np.searchsorted(starts, axis, side="right") - 1
         points[:, len(space.sigma0) + category] = axis - starts[category]
     valid = space.project_points(points)
-    # A direction that a bound cuts short comes last.
-    reach = np.minimum(abs(frame.encode_points(space, valid)[:, axis]), 0.7 * abs(length))
-    return list(valid[np.argsort(-reach, kind="stable")])
+    max_distance = np.minimum(
+        abs(frame.encode_points(space, valid)[:, axis]), MIN_LENGTH_FRACTION * abs(length)
+    )
+    return list(valid[np.argsort(-max_distance, kind="stable")])
 
 
 def find_geometry_point(
@@ -74,9 +80,7 @@ def find_geometry_point(
     weights = fit.merit.compute_weights(step.multipliers)
     amplitude = np.linalg.norm(weights * fit.model.amplitudes / fit.merit.scales)
     error = math.sqrt(abs(variances[-1])) * amplitude
-    # At a constrained minimum no step gains anything, although the gradients are accurate.
-    is_negligible = data.constraint_count and error < 1e-3
-    if is_negligible or error * step.length <= 0.3 * step.gain:
+    if error * step.length <= MAX_ERROR_FRACTION * step.gain:
         return None
     moves = [
         frame.move_point(space, frame.center, s * GEOMETRY_LENGTH * directions[:, -1])
@@ -86,9 +90,11 @@ def find_geometry_point(
     if not points:
         return None
     d = frame.encode_points(space, np.array(points))
-    reach = np.minimum(abs(d[:, :k] @ directions[:, -1]), 0.7 * GEOMETRY_LENGTH)
+    max_distance = np.minimum(
+        abs(d[:, :k] @ directions[:, -1]), MIN_LENGTH_FRACTION * GEOMETRY_LENGTH
+    )
     gains = fit._replace(merit=fit.merit._replace(penalty=step.merit.penalty)).predict_gains(d)
-    return points[int(np.lexsort((-gains, -reach))[0])]
+    return points[int(np.lexsort((-gains, -max_distance))[0])]
 
 
 def sample_step(
@@ -103,7 +109,7 @@ def sample_step(
     model, k = fit.model, fit.frame.directions.shape[1]
     variances, directions = np.linalg.eigh(model.compute_gradient_covariance())
     errors = (directions * np.sqrt(abs(variances))) @ directions.T
-    for _ in range(5):
+    for _ in range(MAX_SAMPLE_ATTEMPT_COUNT):
         shift = rng.standard_normal(model.mean.gradients.shape) @ errors
         shift *= rng.random() * model.amplitudes[:, None]
         step = fit.solve_step(space, None, rng.lognormal(0, 0.5), shift)

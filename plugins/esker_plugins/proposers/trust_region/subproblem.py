@@ -8,8 +8,20 @@ from scipy.linalg import qr
 lazy from scipy.optimize import minimize
 
 from esker import Matrix, Points, Rows, Vector
+from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.regression.quadratic import Quadratics
-from esker_plugins.space.constants import TINY
+
+# A step is only as good as its models, so the solvers are coarse.
+MAX_NEWTON_COUNT, MAX_SQUARED_LENGTH = 20, 1.002  # for the multiplier of the ball
+MAX_GAUSS_NEWTON_COUNT, MIN_GAIN_FRACTION = 12, 1e-3
+BACKTRACKING_FRACTIONS = (1, 0.5, 0.2, 0.05, 0.01)
+SLSQP_OPTIONS = frozendict(maxiter=30, ftol=1e-8)
+MAX_EXCESS_FRACTION, MAX_SLSQP_SQUARED_LENGTH = 1e-3, 1.1  # a worse result of SLSQP is discarded
+NORMAL_STEP_FRACTION = 0.85  # of the radius, which leaves a part for the objective
+ON_BALL_SQUARED_LENGTH = 0.99
+# Rounding errors, relative: of an eigenvalue, a product, a multiplier, and the rank of a Jacobian.
+EIGENVALUE_ERROR, PRODUCT_ERROR, MULTIPLIER_ERROR, RANK_ERROR = 1e-15, 1e-12, 1e-9, 1e-7
+REGULARIZATION = 1e-10  # selects the shortest solution
 
 
 class Region(NamedTuple):
@@ -37,9 +49,9 @@ class Curvature(NamedTuple):
     def decompose(self) -> tuple[Vector, Matrix, float]:
         """Return the ascending eigenvalues, the eigenvectors, and their relative resolution."""
         if not self.is_factor:
-            return *np.linalg.eigh(self.matrix), 1e-15
+            return *np.linalg.eigh(self.matrix), EIGENVALUE_ERROR
         _, singular_values, directions = np.linalg.svd(self.matrix, full_matrices=False)
-        return singular_values[::-1] ** 2, directions[::-1].T, 1e-30
+        return singular_values[::-1] ** 2, directions[::-1].T, EIGENVALUE_ERROR**2
 
 
 def solve_ball(gradients: Matrix, curvature: Curvature, radius: float) -> Vector:
@@ -51,10 +63,10 @@ def solve_ball(gradients: Matrix, curvature: Curvature, radius: float) -> Vector
     eigenvalues += max(-eigenvalues[0], 0) + resolution
     # Newton's method on 1 / |d(λ)| = 1 rises monotonically from this lower bound on λ.
     shifted = eigenvalues + np.maximum((abs(g) - eigenvalues).max(axis=-1, keepdims=True), 0)
-    for _ in range(20):
+    for _ in range(MAX_NEWTON_COUNT):
         squares = (g / shifted) ** 2
         total = squares.sum(axis=-1, keepdims=True)
-        if total.max() < 1.002:
+        if total.max() < MAX_SQUARED_LENGTH:
             break
         slope = (squares / shifted).sum(axis=-1, keepdims=True) + TINY
         shifted += np.maximum(np.sqrt(total) - 1, 0) * total / slope
@@ -71,13 +83,13 @@ def solve_quadratic(gradient: Vector, curvature: Curvature, region: Region) -> V
         if active:
             basis = np.linalg.qr(rows[active].T, mode="complete")[0][:, len(active) :]
             target = d - basis @ (d @ basis)
-            if basis.size and (squared_radius := radius**2 - target @ target) > 1e-12:
+            if basis.size and (squared_radius := radius**2 - target @ target) > PRODUCT_ERROR:
                 reduced = (gradient + curvature.multiply(target)) @ basis, curvature.restrict(basis)
                 target += basis @ solve_ball(*reduced, math.sqrt(squared_radius))
         else:
             target = solve_ball(gradient, curvature, radius)
         rates = rows @ (target - d)
-        blocking = np.flatnonzero((rows @ target > slack) & (rates > 1e-12))
+        blocking = np.flatnonzero((rows @ target > slack) & (rates > PRODUCT_ERROR))
         if len(blocking):
             fractions = np.maximum(slack - rows @ d, 0)[blocking] / rates[blocking]
             d = d + fractions.min() * (target - d)
@@ -86,11 +98,15 @@ def solve_quadratic(gradient: Vector, curvature: Curvature, region: Region) -> V
         d = target
         if not active:
             break
-        normals = np.vstack([rows[active], d]) if d @ d > 0.99 * radius**2 else rows[active]
+        normals = (
+            np.vstack([rows[active], d])
+            if d @ d > ON_BALL_SQUARED_LENGTH * radius**2
+            else rows[active]
+        )
         multipliers = np.linalg.lstsq(normals.T, -gradient - curvature.multiply(d))[0][
             : len(active)
         ]
-        if multipliers.min() >= -1e-9 * abs(multipliers).max():
+        if multipliers.min() >= -MULTIPLIER_ERROR * abs(multipliers).max():
             break
         del active[multipliers.argmin()]
     return d
@@ -102,18 +118,18 @@ def solve_least_squares(functions: Quadratics, is_two_sided: Rows, region: Regio
     floor = np.where(is_two_sided, -np.inf, 0)
     values, jacobian = np.maximum(functions.values, floor), functions.gradients
     initial = cost = values @ values
-    for _ in range(12):
+    for _ in range(MAX_GAUSS_NEWTON_COUNT):
         jacobian = jacobian[is_two_sided | (values > 0)]
         gradient, hessian = values[is_two_sided | (values > 0)] @ jacobian, jacobian.T @ jacobian
         if is_two_sided.all() and len(values) > len(d):
             newton = hessian + np.tensordot(values, functions.hessians, 1)
             eigenvalues = np.linalg.eigvalsh(newton)
-            is_definite = eigenvalues[0] > 1e-12 * eigenvalues[-1]
+            is_definite = eigenvalues[0] > PRODUCT_ERROR * eigenvalues[-1]
             curvature = Curvature(newton) if is_definite else Curvature(jacobian, is_factor=True)
-        else:  # the regularization selects the shortest solution
-            curvature = Curvature(hessian + 1e-10 * hessian.trace() * np.eye(len(d)))
+        else:
+            curvature = Curvature(hessian + REGULARIZATION * hessian.trace() * np.eye(len(d)))
         direction = solve_quadratic(gradient - curvature.multiply(d), curvature, region) - d
-        for fraction in (1, 0.5, 0.2, 0.05, 0.01):
+        for fraction in BACKTRACKING_FRACTIONS:
             values, jacobian = functions.evaluate(d + fraction * direction)
             values = np.maximum(values, floor)
             if values @ values < cost:
@@ -121,7 +137,7 @@ def solve_least_squares(functions: Quadratics, is_two_sided: Rows, region: Regio
         else:
             break
         d, gain, cost = d + fraction * direction, cost - values @ values, values @ values
-        if gain < 1e-3 * min(cost, initial - cost) or cost < 1e-16 * initial:
+        if gain < MIN_GAIN_FRACTION * min(cost, initial - cost) or cost < 1e-16 * initial:
             break
     return d
 
@@ -155,24 +171,27 @@ class Subproblem(NamedTuple):
         # The composite step of Byrd and Omojokun: reduce the violation, then the objective.
         constraints = functions.select(slice(self.objective_count, None))
         if compute_violation(constraints.values, self.is_equality) > 0:
-            inner = region._replace(radius=0.85 * region.radius)
+            inner = region._replace(radius=NORMAL_STEP_FRACTION * region.radius)
             d = solve_least_squares(constraints, self.is_equality, inner)
         reached, jacobian = constraints.evaluate(d)
         allowed = np.where(self.is_equality, reached, np.maximum(reached, 0))
-        reach = region.radius * np.linalg.norm(constraints.gradients, axis=1)
-        reach += 0.5 * region.radius**2 * np.linalg.norm(constraints.hessians, axis=(1, 2))
-        inequalities = np.flatnonzero(~self.is_equality & (constraints.values + reach > 0))
+        max_distance = region.radius * np.linalg.norm(constraints.gradients, axis=1)
+        max_distance += 0.5 * region.radius**2 * np.linalg.norm(constraints.hessians, axis=(1, 2))
+        inequalities = np.flatnonzero(~self.is_equality & (constraints.values + max_distance > 0))
         equalities = np.flatnonzero(self.is_equality)
         if len(equalities):  # SLSQP requires independent equalities
             triangle, order = qr(jacobian[equalities].T, mode="r", pivoting=True)
-            equalities = equalities[order[: np.count_nonzero(abs(triangle.diagonal()) > 1e-7)]]
+            equalities = equalities[
+                order[: np.count_nonzero(abs(triangle.diagonal()) > RANK_ERROR)]
+            ]
         rows = np.concatenate([equalities, inequalities])
         relaxed = constraints._replace(values=constraints.values - allowed).select(rows)
         step, multipliers[rows] = self._run_slsqp(
             relaxed, len(equalities), d if start is None else start
         )
         excess = compute_violation(constraints.evaluate(step)[0] - allowed, self.is_equality)
-        is_valid = excess < 1e-3 * np.linalg.norm(step) and step @ step < 1.1 * region.radius**2
+        is_valid = excess < MAX_EXCESS_FRACTION * np.linalg.norm(step)
+        is_valid &= step @ step < MAX_SLSQP_SQUARED_LENGTH * region.radius**2
         return (step, multipliers) if is_valid else (d, np.zeros(len(multipliers)))
 
     def _run_slsqp(
@@ -210,7 +229,7 @@ class Subproblem(NamedTuple):
                 for kind, q in (("eq", equalities), ("ineq", inequalities))
                 if len(q.values)
             ],
-            options={"maxiter": 30, "ftol": 1e-8},
+            options=dict(SLSQP_OPTIONS),
         )
         multipliers = np.nan_to_num(result.multipliers[: len(constraints.values)])
         multipliers[:equality_count] *= -1

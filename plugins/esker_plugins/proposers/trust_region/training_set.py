@@ -4,10 +4,10 @@ import attrs
 import numpy as np
 
 from esker import ConstraintLayout, Evaluations, Points, Rows, Vector, stateful
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 
 MAX_ROW_COUNT = 1500
 KEPT_ROW_COUNT, NEWEST_ROW_COUNT = 1125, 150  # when it is full; the newest rows always stay
-MAX_OUTPUT = 1e100
 MAX_VIOLATION_GROWTH = 10
 
 
@@ -70,7 +70,9 @@ class TrainingSet:
             outputs[:, 1 : 1 + self.constraint_count] = constraints
         if residual_count:
             outputs[:, 1 + self.constraint_count :] = residuals
-        return outputs.clip(-MAX_OUTPUT, MAX_OUTPUT, out=outputs, where=np.isfinite(outputs))
+        return outputs.clip(
+            -MAX_FITTED_VALUE, MAX_FITTED_VALUE, out=outputs, where=np.isfinite(outputs)
+        )
 
     def add_row(self, point: Vector, features: Points, outputs: Points, center: Vector) -> None:
         """Store a row. When full, keep the best row and those nearest to the features `center`."""

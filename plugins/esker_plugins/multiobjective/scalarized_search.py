@@ -9,7 +9,7 @@ from esker_plugins.multiobjective.results import Results
 
 
 @stateful("multiobjective.kernel", "search loop_search is_pending has_constraints")
-class Kernel:
+class ScalarizedSearch:
     """The loop of the inner composition, with its evaluation stages."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Kernel:
             Evaluations(ids, points, values, constraints if constraints.size else None)
         )
 
-    def clone(self) -> Kernel:
+    def clone(self) -> ScalarizedSearch:
         """Copy the distribution and the parts' state, but share the sampler and its streams."""
         loop, state = self.loop_search.loop, self.loop_search.state
         shared = [loop.streams, state.status, state.domain, state.initial, state.bounds]

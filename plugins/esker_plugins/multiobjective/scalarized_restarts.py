@@ -7,13 +7,15 @@ import numpy as np
 
 from esker import Evaluations, Points, SearchContext, Vector, hookimpl, stateful
 from esker_plugins.evolution.restarts.rules import sample_start_point
-from esker_plugins.multiobjective.kernels import Kernel
 from esker_plugins.multiobjective.results import Results
+from esker_plugins.multiobjective.scalarized_search import ScalarizedSearch
 from esker_plugins.multiobjective.working_front import Scaling, WorkingFront
 
 VALUE_TOLERANCE = 1e-4  # of the scaled objectives
 SMOOTHING = 0.1
 MAX_DOUBLING_COUNT = 5
+AUGMENTATION = 1e-3  # of the sum, so that a minimiser is not weakly dominated
+DOMINATED_SPREAD = 0.03  # of a run's distance from the front: it has converged to a dominated basin
 
 
 @stateful(
@@ -34,7 +36,7 @@ class ScalarizedRestarts:
         composition = replace(context.composition, surrogate=None, noise=None)
         self.inner = attrs.evolve(context.create_loop_context(), composition=composition)
         self.front: WorkingFront = context.signals["front"]
-        self.kernel: Kernel | None = None
+        self.kernel: ScalarizedSearch | None = None
         self.scaling: Scaling | None = None
         self.target: Vector | None = None
         self.batch_id = self.run_count = 0
@@ -57,13 +59,11 @@ class ScalarizedRestarts:
         assert self.scaling is not None and self.target is not None
         excess = self.scaling.apply(results.objectives) - self.target
         # A smooth maximum, because the search converges slowly on a sharp ridge.
-        values = SMOOTHING * np.logaddexp.reduce(
-            np.nan_to_num(excess) / SMOOTHING, axis=1
-        ) + 1e-3 * excess.sum(axis=1)
+        values = SMOOTHING * np.logaddexp.reduce(np.nan_to_num(excess) / SMOOTHING, axis=1)
+        values += AUGMENTATION * excess.sum(axis=1)
         is_valid = results.violations < np.inf
         kernel.tell(np.where(is_valid, values, np.inf), results)
-        # A run above the front by many times its spread has converged to a dominated basin.
-        tolerance = max(VALUE_TOLERANCE, 0.03 * values.min())
+        tolerance = max(VALUE_TOLERANCE, DOMINATED_SPREAD * values.min())
         has_converged = len(values) > 1 and is_valid.all() and np.ptp(values) < tolerance
         if kernel.search.stop or (has_converged and not results.violations.all()):
             self.kernel = self.scaling = self.target = None
@@ -83,14 +83,18 @@ class ScalarizedRestarts:
         point: Vector = front.members.points[row]
         return point
 
-    def _start_kernel(self) -> Kernel:
+    def _start_kernel(self) -> ScalarizedSearch:
         inner, rng = self.inner, self.inner.rng
         self.run_count += 1
         self.front.update()
         if not len(self.front):  # the first results will set the target
-            return Kernel(inner, None if self.run_count == 1 else sample_start_point(inner))
+            return ScalarizedSearch(
+                inner, None if self.run_count == 1 else sample_start_point(inner)
+            )
         member = self._choose_target()
         if self.run_count % 2:  # a local run
-            return Kernel(inner, member, inner.initial.sigma * 10 ** rng.uniform(-1, 0))
+            return ScalarizedSearch(inner, member, inner.initial.sigma * 10 ** rng.uniform(-1, 0))
         factor = 2 ** rng.uniform(0, min(self.run_count, MAX_DOUBLING_COUNT))
-        return Kernel(inner, sample_start_point(inner), popsize=round(factor * inner.popsize))
+        return ScalarizedSearch(
+            inner, sample_start_point(inner), popsize=round(factor * inner.popsize)
+        )
