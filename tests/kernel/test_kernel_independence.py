@@ -21,7 +21,7 @@ def test_kernel_source_names_no_preset_part_or_plugin_slot():
     plugin_slots = registry.slots.keys() - CORE_SLOTS.keys()
     names = plugin_slots | {*registry.get_entries(kind) for kind in (PRESET, *registry.slots)}
     assert len(CORE_SLOTS) == 8 and {"cma", "csa", "noise"} <= names
-    names -= {*CORE_SLOTS, "none"}  # "none" is also an English word in a message
+    names -= {*CORE_SLOTS, "none", "condition"}  # also a word in a message, and a kind of entry
     occurrences = []
     for path in Path(esker.__file__).parent.rglob("*.py"):
         if path.name == "__init__.py":  # it lists the public names, such as the function `clip`

@@ -67,7 +67,7 @@ def test_model_works_in_other_compositions(preset):
 
 
 def test_evolution_strategy_starts_with_the_trust_region_shape():
-    schedule = [esker.Phase("trust-region", max_evaluations=110), "evolution-strategy"]
+    schedule = [esker.Phase("trust-region", max_evaluations=70), "evolution-strategy"]
     strategy = esker.compose("cma", schedule=schedule)
     optimizer = Optimizer([2] * 3, 1, strategy=strategy, seed=1)
     while len(points := optimizer.ask()) == 1:

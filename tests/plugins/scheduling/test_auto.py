@@ -86,7 +86,7 @@ def test_annealing_reduces_sigma_under_random_selection():
     [
         ({"x0": [1] * 3}, ["model trust-region"], ["evolution-strategy", "sampler", "opening"]),
         ({"x0": [1] * 3, "budget": 900}, ["opening bfgs", "surrogate lq"], ["noise"]),
-        ({"x0": [1] * 70, "budget": 2000}, ["opening", "covariance full"], ["surrogate", "model"]),
+        ({"x0": [1] * 70, "budget": 6000}, ["opening", "covariance full"], ["surrogate", "model"]),
         ({"x0": [1] * 100_000, "budget": 100}, ["covariance diagonal"], ["opening"]),
         ({"x0": [1] * 3, "constraints": sum, "budget": 900}, ["lagrangian"], ["opening", "lq"]),
     ],

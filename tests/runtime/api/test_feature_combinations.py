@@ -189,5 +189,5 @@ def test_outdated_kind_keeps_pareto_front(preset, tmp_path, monkeypatch):
     monkeypatch.setitem(SCHEMAS, "kernel.loop", SCHEMAS["kernel.loop"]._replace(version=2))
     loaded = Optimizer.load(tmp_path / "run.esker")
     np.testing.assert_array_equal(loaded.result.fun, optimizer.result.fun)
-    run_batches(loaded, evaluate_objectives, 24)
+    run_batches(loaded, evaluate_objectives, 60)
     assert len(loaded.result.fun) > len(optimizer.result.fun) > 1

@@ -187,15 +187,15 @@ def test_progress_shows_a_bar_and_a_summary(capsys):
 def test_sigint_is_deferred_during_tell(tmp_path, monkeypatch):
     options = RUN_OPTIONS | {"strategy": "cma", "store": tmp_path / "run.db"}
     previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    record_values = PendingPoints.record_values
+    add_results = PendingPoints.add_results
 
-    def record_values_with_signal(pending, evaluations):
+    def add_results_with_signal(pending, evaluations):
         if 11 in evaluations.ids:
             signal.raise_signal(signal.SIGINT)
-        return record_values(pending, evaluations)
+        return add_results(pending, evaluations)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(4) as threads:
-        patch.setattr(PendingPoints, "record_values", record_values_with_signal)
+        patch.setattr(PendingPoints, "add_results", add_results_with_signal)
         with pytest.raises(KeyboardInterrupt) as caught:
             minimize(sum, executor=threads, **options)
     signal.signal(signal.SIGINT, previous_handler)

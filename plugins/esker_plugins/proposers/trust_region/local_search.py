@@ -67,8 +67,8 @@ class KnownKeys:
 class TrustRegionSearch:
     """One local search at a time, on data that all of them share.
 
-    At most one pending point, the primary one, follows the sequential algorithm and sets the radius.
-    The others are randomized steps.
+    At most one pending point, the primary one, follows the sequential algorithm and sets the
+    radius. The others are randomized steps.
     """
 
     context: SearchContext

@@ -14,8 +14,8 @@ from esker_plugins.proposers.trust_region.local_search import MAX_TIE_COUNT, Tru
 from esker_plugins.space.search_space import compute_key
 
 # converged: the radius or the progress is negligible. rugged: in a shallow local minimum or on a
-# plateau.
-type StopReason = Literal["converged", "rugged"]
+# plateau. dominated: too slow to reach the best value of an earlier search.
+type StopReason = Literal["converged", "rugged", "dominated"]
 
 # Per variable: with fewer evaluations, the evolution strategy cannot improve on the models.
 MIN_SUCCESSOR_BUDGET = 100
@@ -154,6 +154,11 @@ class MultistartSearch:
         scale = min(abs(value), abs(self.first_value - value))
         if local.radius < SMALL_RADIUS and change <= NEGLIGIBLE_CHANGE * scale:
             return "converged"
+        best = data.find_best_row()
+        is_comparable = self.restart_count > 0 or not data.constraint_count
+        is_comparable &= not data.compute_violations(data.outputs[best]).any()
+        if is_comparable and progress < value - data.outputs[best, 0]:
+            return "dominated"
         # A long curved valley can look rugged too, so only a small budget justifies the risk.
         may_abandon = data.is_scalar and has_little_budget(local.context)
         return "rugged" if may_abandon and self._is_rugged(progress) else None

@@ -43,8 +43,8 @@ MAX_PREDICTION_COUNT = 100  # until then, repeats are too expensive for an inter
 
 @stateful(
     "model.trust-region",
-    "context search report failure initial_values primary_id primary_deadline first_value best_minimum "
-    "best_restart_index hessian_fit",
+    "context search report failure initial_values primary_id primary_deadline first_value "
+    "best_minimum best_restart_index hessian_fit",
     version=2,
 )
 @part

@@ -18,6 +18,7 @@ MIN_LENGTH_FRACTION = 0.7  # of a step's length; a direction that a bound cuts s
 NEAR_DISTANCE, COVERED_SINGULAR_VALUE = 3, 0.3  # in radii
 MIN_DESIGN_GAP = 0.2  # along a smaller one, earlier points already give the slope
 MAX_ERROR_FRACTION = 0.3  # of a step's gain; a more accurate gradient needs no geometry point
+NEGLIGIBLE_ERROR = 1e-3  # at a constrained minimum no step gains, however accurate the gradient
 MAX_SAMPLE_ATTEMPT_COUNT = 5
 
 
@@ -80,7 +81,8 @@ def find_geometry_point(
     weights = fit.merit.compute_weights(step.multipliers)
     amplitude = np.linalg.norm(weights * fit.model.amplitudes / fit.merit.scales)
     error = math.sqrt(abs(variances[-1])) * amplitude
-    if error * step.length <= MAX_ERROR_FRACTION * step.gain:
+    is_negligible = data.constraint_count and error < NEGLIGIBLE_ERROR
+    if is_negligible or error * step.length <= MAX_ERROR_FRACTION * step.gain:
         return None
     moves = [
         frame.move_point(space, frame.center, s * GEOMETRY_LENGTH * directions[:, -1])
