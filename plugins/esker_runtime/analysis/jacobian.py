@@ -29,7 +29,9 @@ def estimate_jacobian(offsets: Points, outputs: Points) -> JacobianEstimate | No
     This is generalised least squares. The higher-order terms and the numerical error of the outputs
     are a Gaussian process, whose two parameters maximise the restricted likelihood.
     """
-    count, n = offsets.shape
+    # A sigma0 far too large for one variable would make the kernel's curvature far too small.
+    spreads = abs(offsets).max(axis=0).clip(MIN_RELATIVE_ERROR, 1)
+    (count, n), offsets = offsets.shape, offsets / spreads
     design = np.column_stack((np.ones(count), offsets))
     if np.linalg.matrix_rank(design) <= n:
         return None
@@ -53,7 +55,9 @@ def estimate_jacobian(offsets: Points, outputs: Points) -> JacobianEstimate | No
         )
     )
     directions, errors, _ = np.linalg.svd(unit * error_factor, full_matrices=False)
-    return JacobianEstimate(unit * jacobian, directions / errors) if errors.all() else None
+    if not errors.all():
+        return None
+    return JacobianEstimate(unit * jacobian / spreads, spreads[:, None] * directions / errors)
 
 
 def _fit_linear_model(

@@ -13,7 +13,7 @@ from esker_runtime.problem.space_codec import SpaceCodec
 MIN_SIGNAL_TO_NOISE = 10  # a smaller singular value of the Jacobian is not distinct from 0
 MAX_NULL_ERROR = 3e-3  # relative to the largest singular value; above it, evaluations are lacking
 MIN_UNDETERMINED_ERROR = 0.1  # relative to a parameter, or to its sigma0 if that is larger
-COST_FACTORS = (np.inf, 1e8, 1e4, 1e2)  # of the least cost: the rows up to each are tried in turn
+COST_FACTORS = (np.inf, 1e8, 1e4, 1e2)  # of the least cost: the rows up to each are fitted
 EXACT_FIT_TOLERANCE = 1e-7  # of the residuals' norm, relative to their change over one sigma0
 BOUND_TOLERANCE = 1e-6  # in units of sigma0
 MAX_LISTED_NAMES = 10
@@ -58,10 +58,13 @@ def estimate_uncertainty(
     best_residuals = residuals[np.linalg.norm(offsets, axis=1).argmin()]
     cost, unit_factors = best_residuals @ best_residuals, codec.compute_unit_factors(points[0])
     magnitudes = np.maximum(abs(points[0]) * (unit_factors == 1), scales) * unit_factors
-    inverse = None
+    fits, near_count = [], 0
     # Far from the minimum, a few huge residuals can hide the Jacobian that the others show.
     for factor in COST_FACTORS:
         near = np.flatnonzero(costs / factor <= cost)
+        if len(near) == near_count:
+            continue
+        near_count = len(near)
         selected = near[select_rows(offsets[near], costs[near], max(200, 4 * n))]
         if len(selected) < n + 3:
             break
@@ -69,10 +72,11 @@ def estimate_uncertainty(
         if basis.size and (
             fit := estimate_jacobian(offsets[selected] @ basis, residuals[selected])
         ):
-            chain = (scales * unit_factors)[:, None] * basis
-            if inverse := _invert_normal_matrix(fit, chain, best_residuals, magnitudes):
-                break
-    if inverse is None:
+            fits.append((fit, (scales * unit_factors)[:, None] * basis))
+    # More directions first, and then the smallest error.
+    fits.sort(key=lambda pair: (-pair[1].shape[1], -np.linalg.slogdet(pair[0].whitening)[1]))
+    inverses = (_invert_normal_matrix(*pair, best_residuals, magnitudes) for pair in fits)
+    if (inverse := next(filter(None, inverses), None)) is None:
         return None
     covariance, is_undetermined, rank, reducible_cost = inverse
     degrees_of_freedom = len(best_residuals) - rank

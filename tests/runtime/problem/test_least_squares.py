@@ -128,18 +128,19 @@ def test_ill_conditioned_polynomial_matches_polyfit(start, degree):
     assert "determine" not in result.message and "converged" not in result.message
 
 
-def test_huge_residuals_far_from_the_fit_do_not_hide_its_errors():
+@pytest.mark.parametrize("amplitude", [100, 104, 109])
+def test_huge_residuals_far_from_the_fit_do_not_hide_its_errors(amplitude):
     def predict_slow(times, amplitude, rate):
         return amplitude * np.exp(np.minimum(-rate * 1000 * times, 50))
 
     covariance = curve_fit(predict_slow, TIMES, MEASURED, [250, 1e-3])[1]
     result = esker.minimize(
         lambda x: Evaluation(residuals=predict_slow(TIMES, *x) - MEASURED),
-        [100, 1e-3],
+        [amplitude, 1e-3],
         budget=150,
         seed=1,
     )
-    assert result.x_standard_errors == pytest.approx(covariance.diagonal() ** 0.5, rel=0.05)
+    assert result.x_standard_errors == pytest.approx(covariance.diagonal() ** 0.5, rel=0.01)
 
 
 def test_absolute_sigma_matches_curve_fit_on_a_perfect_fit(tmp_path):
