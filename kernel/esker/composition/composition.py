@@ -103,6 +103,11 @@ class Composition:
         singles = [name for name, slot in registry.slots.items() if not slot.allows_multiple]
         return {slot: format_part(slot, self.slots[slot]) for slot in singles if slot in self.slots}
 
+    @cached_property
+    def slot_texts(self) -> dict[str, str]:
+        """Parts compare by identity, so a copy of one equals it only as text."""
+        return {slot: repr(parts) for slot, parts in self.slots.items()}
+
     def provides(self, name: str) -> bool:
         return any(name in getattr(part, "provides", ()) for _, part in self.slot_parts)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Condition:
         return inspect.cleandoc(self.holds.__doc__ or self.holds.__name__)
 
 
-def _to_names(names: Any) -> tuple[str, ...]:
+def to_names(names: Any) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, list | tuple) else (names,)
 
 
@@ -58,10 +59,10 @@ class Phase:
 
     proposer: Any
     max_evaluations: int | None = None
-    requires: tuple[str, ...] = attrs.field(default=(), converter=_to_names, kw_only=True)
-    after: tuple[str, ...] = attrs.field(default=(), converter=_to_names, kw_only=True)
-    until: tuple[str, ...] = attrs.field(default=(), converter=_to_names, kw_only=True)
-    unless: tuple[str, ...] = attrs.field(default=(), converter=_to_names, kw_only=True)
+    requires: tuple[str, ...] = attrs.field(default=(), converter=to_names, kw_only=True)
+    after: tuple[str, ...] = attrs.field(default=(), converter=to_names, kw_only=True)
+    until: tuple[str, ...] = attrs.field(default=(), converter=to_names, kw_only=True)
+    unless: tuple[str, ...] = attrs.field(default=(), converter=to_names, kw_only=True)
     mode: str = attrs.field(default=MODES[0], kw_only=True)
     name: str | None = attrs.field(default=None, kw_only=True)
 
@@ -72,6 +73,8 @@ class Phase:
         is_integer = isinstance(count, Integral) and not isinstance(count, bool)
         if count is not None and not (is_integer and count >= 1):
             raise CompositionError(f"max_evaluations must be an integer >= 1, got {count!r}.")
+        if not isinstance(self.name, str | None):
+            raise CompositionError(f"The name of a phase must be a str, got {self.name!r}.")
         if self.mode not in MODES:
             raise CompositionError(
                 f"mode={self.mode!r} is unknown. {suggest_name(self.mode, MODES)}"
@@ -83,6 +86,11 @@ class ScheduledPart(NamedTuple):
     slot: str
     part: Any
     label: str  # unique in its schedule
+
+    @property
+    def condition_names(self) -> tuple[str, ...]:
+        phase, own = self.phase, to_names(getattr(self.part, "requires", ()))
+        return *own, *phase.requires, *phase.after, *phase.until, *phase.unless
 
 
 def is_schedule(choice: Any) -> bool:
@@ -112,10 +120,6 @@ def _read_phase(entry: Any) -> Phase:
             raise CompositionError(f'The phase {entry!r} needs the key "{PROPOSER}".')
         entry = Phase(**fields)
     phase = entry if isinstance(entry, Phase) else Phase(entry)
-    for name in (*phase.requires, *phase.after, *phase.until, *phase.unless):
-        if not (isinstance(name, str) and name in registry.get_entries(CONDITION)):
-            hint = suggest_name(name, registry.get_entries(CONDITION))
-            raise CompositionError(f"No condition is registered as {name!r}. {hint}")
     return attrs.evolve(phase, proposer=DEFAULT_PHASES) if phase.proposer is ... else phase
 
 
@@ -134,18 +138,33 @@ def expand_schedule(phases: tuple[Phase, ...] | None, slots: dict[str, Any]) -> 
     listed = [phase for phase in default if phase.mode == "supervising"]
     searches = [phase for phase in default if phase not in listed]
     for phase in phases or [Phase(DEFAULT_PHASES)]:
-        listed += searches if phase.proposer == DEFAULT_PHASES else [phase]
+        listed += _replace_phase(phase, searches) if phase.proposer == DEFAULT_PHASES else [phase]
     scheduled: dict[str, ScheduledPart] = {}
     for phase in listed:
         slot, part = _resolve_proposer(phase.proposer, slots)
         # A part with the attribute `phases` stands for those.
-        for inner in getattr(part, "phases", None) or [attrs.evolve(phase, proposer=part)]:
+        members = getattr(part, "phases", None)
+        for inner in _replace_phase(phase, members) if members else [replace(phase, proposer=part)]:
             if inner.proposer is not None:
                 label = inner.name or format_label(slot, inner.proposer)
                 while label in scheduled:
                     label += "'"
                 scheduled[label] = ScheduledPart(inner, slot, inner.proposer, label)
+    conditions = registry.get_entries(CONDITION)
+    for name in (*entry.condition_names for entry in scheduled.values()):
+        if not (isinstance(name, str) and name in conditions):
+            hint = suggest_name(name, conditions)
+            raise CompositionError(f"No condition is registered as {name!r}. {hint}")
     return list(scheduled.values())
+
+
+def _replace_phase(phase: Phase, members: list[Phase]) -> list[Phase]:
+    if phase.max_evaluations or phase.requires or phase.after or phase.until or phase.unless:
+        raise CompositionError(
+            f"{phase.proposer!r} stands for several phases, so it takes no max_evaluations and no "
+            "conditions. List its phases, which `esker show` prints, or limit the run's budget."
+        )
+    return members
 
 
 def format_label(slot: str, part: Any) -> str:

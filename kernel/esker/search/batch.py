@@ -28,11 +28,11 @@ class Batch:
         self.proposed_points = self.points = points  # before and after `repair_points`
         self.unissued_rows: Sequence[int] = range(len(points))
         for other in filters:
-            if (repaired := other.call("repair_points", points=self.points)) is not None:
+            if (repaired := other.call_hook("repair_points", points=self.points)) is not None:
                 self.points = repaired
             elif phase.is_supervising:  # it may repeat a point on purpose
                 continue
-            elif (rows := other.call("select_new_rows", points=self.points)) is not None:
+            elif (rows := other.call_hook("select_new_rows", points=self.points)) is not None:
                 self.omitted_rows = sorted(set(self.unissued_rows) - set(rows))
                 self.unissued_rows = rows
         self.missing_count = len(self.unissued_rows)
@@ -61,14 +61,14 @@ class Batch:
         for other in self.filters:
             if other.has_hook("penalize_results"):
                 points = self.proposed_points[table.ids]
-                table = other.call("penalize_results", evaluations=table, points=points)
+                table = other.call_hook("penalize_results", evaluations=table, points=points)
         assert self.first_id is not None
         table.ids = [self.first_id + row for row in table.ids]
-        phase.call("observe_results", evaluations=table)
+        phase.call_hook("observe_results", evaluations=table)
 
     def cancel_rows(self, rows: Sequence[int]) -> None:
         assert self.first_id is not None
-        self.phase.call("cancel_points", ids=[self.first_id + row for row in rows])
+        self.phase.call_hook("cancel_points", ids=[self.first_id + row for row in rows])
 
     def _look_up_omitted_rows(self) -> list[Evaluations]:
         """A row that repeats a pending point is cancelled, or in a whole batch is a failure."""
@@ -83,10 +83,13 @@ class Batch:
 
 def _validate_points(phase: PhaseRun, points: Any) -> Points:
     """They do not pass through the boundary handler, so they are checked here."""
-    array, space = np.asarray(points, dtype=float), phase.space
-    if array.shape[1:] != phase.lower.shape or not space.is_within_bounds(array):
-        raise PartError(
-            f"The phase {phase.label} must propose a (k, {len(phase.lower)}) array of points "
-            f"within the bounds, got {points!r:.300}. Clip them to `lower` and `upper`."
-        )
-    return space.round_labels(array)  # type: ignore[no-any-return]
+    space, requirement = phase.space, f"a (k, {len(phase.lower)}) array of finite numbers"
+    try:
+        array = np.array(points, dtype=float)  # a copy, since the part may reuse its buffer
+    except TypeError, ValueError:
+        array = np.empty(0)
+    if array.shape[1:] == phase.lower.shape and np.isfinite(array).all():
+        if space.is_within_bounds(array):
+            return space.round_labels(array)  # type: ignore[no-any-return]
+        requirement = "points within the bounds `lower` and `upper`"
+    raise PartError(f"The phase {phase.label} must propose {requirement}, got {points!r:.300}.")

@@ -45,7 +45,8 @@ class SearchBuilder:
         """Start what a layer wraps: some phases, or else the next layer, or else the loop."""
         schedule, slot = split_schedule(context)
         if any(type(entry.part) is not LayerProposer for entry in schedule):
-            search: Search = ScheduleSearch(Scheduler(context, schedule))
+            layer_label = context.scheduler.all_phases[-1].label  # a layer is the last phase
+            search: Search = ScheduleSearch(Scheduler(context, schedule), layer_label)
             context.searches[registry.slots[PROPOSER].order] = search
         elif slot:
             order = registry.slots[slot].order

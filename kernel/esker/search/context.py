@@ -51,12 +51,13 @@ class SearchContext:
     ) -> Search:
         """Start a new search. `popsize` is rounded up to one that the parts support."""
         initial = self.initial if mean is None else self.initial.move_to(mean)
+        initial = initial._replace(sigma=sigma or initial.sigma)
         parts = [part for _, part in self.composition.slot_parts]
         context = attrs.evolve(
             self,
-            initial=initial._replace(sigma=sigma or initial.sigma),
+            initial=initial,
             popsize=round_up_popsize(parts, popsize or self.popsize),
-            start=self.start if mean is None else None,
+            start=self.start if self.start and mean is None and not sigma else Start(initial),
         )
         search: Search = self.builder.create_search(context)
         return search

@@ -24,7 +24,7 @@ class LayerProposer:
     """Run the search of a layer, one whole batch at a time."""
 
     search: Search
-    needs_whole_batches = True
+    needs_whole_batches = runs_loop = True
 
     def __init__(self, order: float) -> None:
         self.order = order  # of the layer's slot
@@ -62,8 +62,8 @@ class ScheduleSearch:
 
     selections: list[Selection]
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, layer_label: str) -> None:
+        self.scheduler, self.layer_label = scheduler, layer_label
 
     @property
     def stop(self) -> Stop | None:
@@ -87,6 +87,9 @@ class ScheduleSearch:
         return last.context.sample_extra_points() if last else None
 
     def tell(self, evaluations: Evaluations) -> None:
+        counts = self.scheduler.context.builder.evaluation_counts
+        if self.layer_label in counts:  # these rows count for the inner phases alone
+            counts[self.layer_label] -= len(evaluations)
         self.scheduler.observe(split_results(self.selections, evaluations))
 
     def inject(self, evaluations: Evaluations) -> None:
@@ -161,7 +164,7 @@ class LoopProposer(LayerProposer):
 
     @hookimpl
     def summarize_search(self) -> Start:
-        loop_search = self.context.latest_loop
+        loop_search = self.context.searches.get(0)
         has_correlations = self.context.composition.provides("correlations")
         return Start(
             loop_search.summarize(has_correlations) if loop_search else self.context.initial
@@ -169,14 +172,15 @@ class LoopProposer(LayerProposer):
 
     def _get_steady_state(self) -> SteadyState:
         if self.steady_state is None:
-            assert self.context.latest_loop
-            self.steady_state = SteadyState(self.context.latest_loop, self.batch_id)
+            self.steady_state = SteadyState(self.context.searches[0], self.batch_id)
         return self.steady_state
 
     def _restart_if_due(self) -> None:
-        if self.restart_rule and not self.final_stop:
+        # Results may arrive after a later phase has started.
+        is_current = self.context.latest_loop is self.context.searches.get(0)
+        if self.restart_rule and is_current and not self.final_stop:
             arguments = {"stop": self.search.stop, "evaluation_count": self.evaluation_count}
-            plan = self.restart_rule.call("plan_restart", **arguments)
+            plan = self.restart_rule.call_hook("plan_restart", **arguments)
             if isinstance(plan, Start):
                 self._start_run(plan)
             else:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from esker.composition.registry import registry
-from esker.composition.schedule import ScheduledPart
+from esker.composition.schedule import ScheduledPart, to_names
 from esker.composition.slots import PROPOSER
 from esker.core.discovery import find_hook_implementations
 from esker.core.types import Signals, Stop, Vector
@@ -59,17 +59,22 @@ class PhaseRun:
         """The reason why the phase has ended, if it has."""
         phase = self.phase
         if self.is_started and self.is_sequential and (stop := getattr(self.part, "stop", None)):
-            return stop  # type: ignore[no-any-return]
-        if self.is_finished or self.remaining_count <= 0:
-            return Stop("schedule", f"The last phase of the schedule, {self.label}, has ended.")
+            return stop if isinstance(stop, Stop) else Stop("schedule", f"{self.label} has ended.")
+        if self.remaining_count <= 0:
+            limit = f"max_evaluations={phase.max_evaluations}"
+            return Stop("schedule", f"The phase {self.label} has reached {limit}.")
         for name in phase.until if self.is_started else ():
-            if self._holds(name) and not any(map(self._holds, phase.unless)):
+            if self._test_condition(name) and not any(map(self._test_condition, phase.unless)):
                 return Stop(name, " ".join(registry.get_condition(name).description.split()))
+        if self.is_finished:
+            return Stop("schedule", f"The phase {self.label} has no more points.")
         return None
 
     def is_applicable(self) -> bool:
-        names = *getattr(self.part, "requires", ()), *self.phase.requires
-        return all(map(self._holds, names if self.is_started else (*names, *self.phase.after)))
+        names = *to_names(getattr(self.part, "requires", ())), *self.phase.requires
+        return all(
+            map(self._test_condition, names if self.is_started else (*names, *self.phase.after))
+        )
 
     def is_eligible(self) -> bool:
         return not self.is_finished and self.is_applicable() and self.stop is None
@@ -82,14 +87,14 @@ class PhaseRun:
         self.part = context.builder.layer_parts[key] = copy.deepcopy(self.part)
         self.context = attrs.evolve(context, rng=context.builder.streams[key], searches={})
         self.is_started = True
-        self.call("start_phase")
+        self.call_hook("start_phase")
 
-    def call(self, hook: str, **arguments: Any) -> Any:
+    def call_hook(self, hook: str, **arguments: Any) -> Any:
         """Call the part's implementation of `hook`, if it has one."""
         for impl in find_hook_implementations(type(self.part)).get(hook, ()):
             values = [arguments[a] if a in arguments else getattr(self, a) for a in impl.arguments]
             return getattr(self.part, impl.method)(*values)
         return None
 
-    def _holds(self, name: str) -> bool:
+    def _test_condition(self, name: str) -> bool:
         return bool(registry.get_condition(name).holds(self))

@@ -95,9 +95,9 @@ class Run:
         self.scheduler = Scheduler(context, split_schedule(context)[0])
         self.scheduler.update_stop()
         self._read_reports()
-        first, *others = self.scheduler.phases
-        is_alone = not (others or self.context.composition.phases or self.builder.needs_archive)
-        is_plain = is_alone and type(first.part) is LoopProposer and first.part.is_plain
+        parts = [phase.part for phase in self.scheduler.phases]
+        is_default = not (self.context.composition.phases or self.builder.needs_archive)
+        is_plain = is_default and [*map(type, parts)] == [LoopProposer] and parts[0].is_plain
         self.plain_loop = self.builder.latest_loop if is_plain else None
 
     def record(self, evaluations: Evaluations) -> None:

@@ -1,20 +1,22 @@
 """Ask the phases of a schedule for points, in order of priority, and return their results."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 
 import attrs
 import numpy as np
 
 from esker.composition.schedule import ScheduledPart
 from esker.core.types import Points, Stop
+from esker.errors import PartError
 from esker.search.batch import Batch
 from esker.search.context import SearchContext
 from esker.search.evaluations import Evaluations
 from esker.search.phase_run import PhaseRun
 from esker.search.protocol import SearchReport, Start
 
-MAX_EMPTY_BATCH_COUNT = 100  # in a row: batches whose points were all evaluated before
+# Batches in a row whose points were all evaluated before: in all, and until the next phase starts.
+MAX_EMPTY_BATCH_COUNT, MAX_EMPTY_PHASE_BATCH_COUNT = 100, 20
 UNSUPPORTED = Stop("schedule", "No phase of the schedule supports this problem.", success=False)
 
 type Selection = tuple[Batch, Sequence[int]]  # some rows of a batch
@@ -34,9 +36,10 @@ class Scheduler:
         self.stop: Stop | None = None
         self.remaining_budget = math.inf  # during a proposal
         if context.start and context.start.is_resumed:
-            searches = [phase for phase in self.all_phases if phase.is_sequential]
-            for phase in searches[:-1]:
-                phase.is_finished = True
+            for phase in self.all_phases[:-1]:
+                if getattr(phase.part, "runs_loop", False) and phase.remaining_count > 0:
+                    break
+                phase.is_finished = phase.is_sequential
         self._start_first_phases()
 
     @property
@@ -59,7 +62,10 @@ class Scheduler:
         selections, is_padding = list[Selection](), count is None
         if count is None:
             selections = self._select_rows(size, math.inf, is_padding=False)
-            count = -len(selections[0][1]) % size if selections and self.is_padded else 0
+            phase = selections[0][0].phase if selections else None
+            is_free = phase and not (phase.has_barrier or phase.is_supervising)
+            is_padded = phase and (self.is_padded or is_free)
+            count = -len(selections[0][1]) % size if is_padded else 0
         while count > 0 and (new := self._select_rows(count, count, is_padding)):
             selections += new
             count -= len(new[0][1])
@@ -76,7 +82,7 @@ class Scheduler:
             for phase in self.phases:
                 if phase is not owner and phase.is_started and not phase.is_finished:
                     source = owner and owner.label
-                    phase.call("observe_other_results", evaluations=evaluations, source=source)
+                    phase.call_hook("observe_other_results", evaluations=evaluations, source=source)
         self.update_stop()
 
     def cancel(self, batch: Batch, row: int) -> bool:
@@ -94,8 +100,13 @@ class Scheduler:
         if start := self.requested_context.start:  # no search has used it yet
             return start
         for phase in reversed(self.phases[:end]):
-            if phase.is_started and (summary := phase.call("summarize_search")):
-                return summary  # type: ignore[no-any-return]
+            if phase.is_started and (summary := phase.call_hook("summarize_search")) is not None:
+                if not isinstance(summary, Start):
+                    raise PartError(
+                        f"summarize_search of {phase.label} must return an esker.Start, got "
+                        f"{summary!r:.200}."
+                    )
+                return summary
         initial, best_point = self.context.initial, self.context.status.best_point
         return Start(initial if best_point is None else initial.move_to(best_point))
 
@@ -107,11 +118,11 @@ class Scheduler:
         self.context.builder.release_loop()
 
     def update_stop(self) -> None:
-        """The run ends with its last sequential phase, or when another phase has a stop."""
+        """The run ends with its last search, or when another phase has a stop."""
         self._restart_phases()
         others = (p.part for p in self.phases if p.is_started and not p.is_sequential)
         stop = next(filter(None, (getattr(part, "stop", None) for part in others)), None)
-        if not (stop or any(p.is_sequential and p.is_eligible() for p in self.phases)):
+        if not (stop or any(phase.is_eligible() for phase in self.searches)):
             last = self.last_phase
             stop = last.stop if last and last.is_applicable() else UNSUPPORTED
         self.stop = self.context.signals["stop"] = stop
@@ -124,11 +135,11 @@ class Scheduler:
     def configure_context(self) -> SearchContext:
         context = self.requested_context
         for phase in self.all_phases:
-            context = phase.call("configure_search", context=context) or context
+            context = phase.call_hook("configure_search", context=context) or context
         return context
 
     def _restart_phases(self) -> bool:
-        """Return whether a phase has requested that."""
+        """Restart the phases after one whose report requests it. Return whether one did."""
         for phase in self.phases:
             if (report := phase.report) and report.restarts_later_phases:
                 report.restarts_later_phases = False
@@ -140,6 +151,10 @@ class Scheduler:
     def _configure_phases(self) -> None:
         context = self.context = self.configure_context()
         self.phases = [phase for phase in self.all_phases if context.is_slot_active(phase.slot)]
+        searches = [phase for phase in self.phases if not phase.is_supervising]
+        # A concurrent phase that precedes a sequential one only interrupts it.
+        end = max((i for i, phase in enumerate(searches) if phase.is_sequential), default=0)
+        self.searches = [p for i, p in enumerate(searches) if p.is_sequential or i >= end]
         self.filters = [
             phase
             for phase in self.phases
@@ -206,6 +221,8 @@ class Scheduler:
                     archive = phase.archive
                     archive.pending_points = np.vstack((archive.pending_points, batch.points[rows]))
                 return [(batch, rows)]
+            if attempt >= MAX_EMPTY_PHASE_BATCH_COUNT and phase in self.searches[:-1]:
+                phase.is_finished |= phase.is_sequential
             self.update_stop()
         return []
 
@@ -227,19 +244,25 @@ class Scheduler:
                     self.update_stop()
                     return self._find_batch(count, is_padding)
             unreserved_count -= report.reserved_evaluation_count if (report := phase.report) else 0
-        # Extra points stand in for a sequential phase that must wait.
-        if not (phase and phase.is_sequential and (last := self.last_phase)):
-            return None, 0
-        return Batch(last, None, last.context.sample_extra_points(), self.filters), limit
+        if phase and phase.is_sequential and (last := self.last_phase):  # it awaits its results
+            return Batch(last, None, last.context.sample_extra_points(), self.filters), limit
+        if not (is_padding or any(other.pending_count for other in self.phases)):
+            for other in self.searches:
+                other.is_finished |= other.is_started
+            self.update_stop()
+        return None, 0
 
     def _request_batch(self, phase: PhaseRun, count: int) -> Batch | None:
-        self._start_phase(phase)
-        points = phase.call("propose_points", count=count, first_id=phase.next_id)
-        if points is None or not len(points):
+        if not phase.is_started:
+            self._start_phase(phase)
+            if phase.stop:  # `until` holds already
+                return None
+        points = phase.call_hook("propose_points", count=count, first_id=phase.next_id)
+        if points is None or (isinstance(points, Sized) and not len(points)):
             return None
         batch = Batch(phase, phase.next_id, points, self.filters)
         batch.seeds = getattr(phase.part, "seeds", None)
-        phase.next_id += len(points)
+        phase.next_id += len(batch.points)
         if batch.omitted_rows:
             batch.deliver_results((), None)
         return batch

@@ -28,13 +28,13 @@ MODEL_DECLINE_START, MIN_MODEL_FRACTION = 80, 0.005
 MEMORY_FRACTION, MIN_MEMORY = 0.15, 10  # of the evaluations whose gains count
 
 
-def has_most_credit(phase: PhaseRun) -> bool:
+def has_largest_deficit(phase: PhaseRun) -> bool:
     """It is furthest below its share, which follows its recent gain in hypervolume."""
     portfolio = phase.signals.get("portfolio")
     return bool(portfolio and portfolio.next_member == phase.label)
 
 
-CONDITIONS = {"most-credit": Condition(has_most_credit)}
+CONDITIONS = {"largest-deficit": Condition(has_largest_deficit)}
 
 
 @stateful(
@@ -59,7 +59,7 @@ class ParetoPortfolio(FrontSearch):
     @property
     def phases(self) -> list[Phase]:
         members = [
-            Phase(member, mode="concurrent", requires="most-credit", name=name)
+            Phase(member, mode="concurrent", requires="largest-deficit", name=name)
             for name, member in MEMBERS.items()
         ]
         return [Phase(self, mode="concurrent"), *members]

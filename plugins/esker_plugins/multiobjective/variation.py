@@ -17,7 +17,7 @@ DIFFERENCE_FACTORS = (0.1, 0.8)  # F of differential evolution
 @stateful("multiobjective.variation", "inner front", version=2)
 @part
 class Variation:
-    """Interpolate between neighbours, or add a difference of members (differential evolution)."""
+    """Vary members of the front: towards a neighbour, or by a difference of two others."""
 
     is_interpolating: bool
 

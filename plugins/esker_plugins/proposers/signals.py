@@ -17,7 +17,7 @@ class LocalMinimum(NamedTuple):
     threshold: float  # a lower value is a real improvement
     evaluation_count: int
 
-    def is_surpassed(self, context: SearchContext) -> bool:
+    def has_better_minimum(self, context: SearchContext) -> bool:
         """Return whether a point in another basin has a lower value."""
         status, sigma0 = context.status, context.space.sigma0
         if status.best_point is None or status.best_value >= self.threshold:
@@ -31,7 +31,7 @@ def publish_minimum(context: SearchContext, initial_value: float) -> LocalMinimu
     status, earlier = context.status, context.signals.get("local_minimum")
     if status.best_point is None or status.best_violation:
         return None
-    if earlier and not earlier.is_surpassed(context):
+    if earlier and not earlier.has_better_minimum(context):
         return None
     decrease = abs(initial_value - status.best_value) if initial_value < math.inf else 0.0
     threshold = status.best_value - VALUE_TOLERANCE * max(decrease, abs(status.best_value))

@@ -16,11 +16,11 @@ DEFAULT_SCHEDULE = (
     Phase("polish", mode="concurrent", after="search-ending"),
     Phase("proposer"),
     Phase("multiobjective", mode="concurrent"),
-    Phase("sweep", mode="concurrent", requires="gradients-affordable", after="first-steps-done"),
+    Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),
     # The search: local models, then gradients, then the evolution strategy.
     Phase(
         "model",
-        requires="models-pay",
+        requires="model-is-applicable",
         until=[
             "local-search-ended",
             "restarts-unsuccessful",
@@ -28,8 +28,8 @@ DEFAULT_SCHEDULE = (
             "model-limit",
             "gradients-are-faster",
         ],
-        unless=["little-budget", "noisy-equalities"],
+        unless=["remaining-budget-low", "noisy-equalities"],
     ),
-    Phase("opening", mode="concurrent", requires="gradients-affordable"),
+    Phase("opening", mode="concurrent", requires="budget-allows-gradients"),
     Phase("esker.evolution-strategy", until="converged"),
 )

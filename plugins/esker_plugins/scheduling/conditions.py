@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from esker import Condition, PhaseRun, SearchContext
-from esker_plugins.proposers.trust_region.multistart import has_little_budget
+from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 
 # In evaluations per variable.
 SCALAR_MODEL_LIMIT = 50  # BFGS then finishes a smooth search with as few, in much less time
@@ -23,7 +23,7 @@ MIN_POLISH_GRADIENT_COUNT = 5  # a small fraction of the budget might not allow 
 CONDITIONS: dict[str, Condition] = {}
 
 
-def name_condition[T: Callable[[PhaseRun], bool]](name: str) -> Callable[[T], T]:
+def register_condition[T: Callable[[PhaseRun], bool]](name: str) -> Callable[[T], T]:
     def add_condition(function: T) -> T:
         CONDITIONS[name] = Condition(function)
         return function
@@ -36,41 +36,41 @@ def is_smooth_problem(context: SearchContext) -> bool:
     return is_exact and not (context.space.is_discrete or context.status.constraint_layout.size)
 
 
-def _count_per_variable(phase: PhaseRun) -> float:
+def _compute_evaluations_per_variable(phase: PhaseRun) -> float:
     return phase.context.status.evaluation_count / len(phase.lower)
 
 
 # The problem.
 
 
-@name_condition("one-objective")
+@register_condition("one-objective")
 def has_one_objective(phase: PhaseRun) -> bool:
     """There is one objective."""
     return phase.context.domain.objective_count == 1
 
 
-@name_condition("exact")
+@register_condition("exact")
 def is_exact(phase: PhaseRun) -> bool:
     """No noise has been detected or declared."""
     return phase.context.composition.noise is None
 
 
-@name_condition("smooth-problem")
+@register_condition("smooth-problem")
 def supports_finite_differences(phase: PhaseRun) -> bool:
     """The problem has one objective, continuous variables, no noise and no constraints."""
     return is_smooth_problem(phase.context)
 
 
-@name_condition("within-max-dimension")
+@register_condition("within-max-dimension")
 def is_within_max_dimension(phase: PhaseRun) -> bool:
     """The free variables and options number at most the part's `max_dimension`."""
     space = phase.space
     dimension = len(space.real_columns) + len(space.integer_columns) + sum(space.category_counts)
-    return bool(0 < dimension <= phase.part.max_dimension)
+    return bool(0 < dimension <= getattr(phase.part, "max_dimension", math.inf))
 
 
-@name_condition("gradients-affordable")
-def are_gradients_affordable(phase: PhaseRun) -> bool:
+@register_condition("budget-allows-gradients")
+def is_budget_sufficient_for_gradients(phase: PhaseRun) -> bool:
     """The budget allows 3 gradients, a batch has at most 2 n points, and n is at most 1000."""
     context, n = phase.context, len(phase.lower)
     max_dimension = getattr(context.composition.chooser, "most_full", math.inf)
@@ -78,8 +78,8 @@ def are_gradients_affordable(phase: PhaseRun) -> bool:
     return n <= max_dimension and context.status.budget >= 3 * (n + 2) and is_batch_small
 
 
-@name_condition("models-pay")
-def do_models_pay(phase: PhaseRun) -> bool:
+@register_condition("model-is-applicable")
+def is_model_applicable(phase: PhaseRun) -> bool:
     """A batch has at most 256 points, and no noise handler repeats evaluations."""
     noise = phase.context.composition.noise
     is_repeating = noise is not None and "evaluates_once" not in getattr(noise, "provides", ())
@@ -89,7 +89,7 @@ def do_models_pay(phase: PhaseRun) -> bool:
 # The progress of the run.
 
 
-@name_condition("gradients-are-faster")
+@register_condition("gradients-are-faster")
 def are_gradients_faster(phase: PhaseRun) -> bool:
     """BFGS can follow, with n > 6 and a budget of at least 300 n."""
     context, n = phase.context, len(phase.lower)
@@ -100,20 +100,20 @@ def are_gradients_faster(phase: PhaseRun) -> bool:
     )
 
 
-@name_condition("local-search-ended")
+@register_condition("local-search-ended")
 def has_local_search_ended(phase: PhaseRun) -> bool:
     """The first local search has ended, and the value is the only output."""
     return bool(phase.signals.get("has_one_output") and phase.signals.get("local_search_end"))
 
 
-@name_condition("restarts-unsuccessful")
+@register_condition("restarts-unsuccessful")
 def are_restarts_unsuccessful(phase: PhaseRun) -> bool:
     """8 restarts in a row have found no better minimum."""
     count: int = phase.signals.get("unsuccessful_restart_count", 0)
     return count >= MAX_UNSUCCESSFUL_RESTART_COUNT
 
 
-@name_condition("noise-limited")
+@register_condition("noise-limited")
 def is_noise_limited(phase: PhaseRun) -> bool:
     """Noise hides the gain of a step, after 100 + 10 n evaluations."""
     min_count = MIN_AVERAGING_COUNT + AVERAGING_COUNT * len(phase.lower)
@@ -121,28 +121,30 @@ def is_noise_limited(phase: PhaseRun) -> bool:
     return has_averaged and phase.signals.get("is_noise_limited", False)
 
 
-@name_condition("model-limit")
+@register_condition("model-limit")
 def is_model_limit_reached(phase: PhaseRun) -> bool:
-    """It has had 250 n √k evaluations with k workers, or 50 n with one exact output and limits."""
+    """The run has had 250 n √k evaluations with k workers, or 50 n with one exact output."""
     if _is_serial_scalar(phase) and is_exact(phase) and not phase.context.status.is_unlimited:
-        return _count_per_variable(phase) > SCALAR_MODEL_LIMIT
-    return _count_per_variable(phase) > MODEL_LIMIT * math.sqrt(phase.signals.get("concurrency", 1))
+        return _compute_evaluations_per_variable(phase) > SCALAR_MODEL_LIMIT
+    return _compute_evaluations_per_variable(phase) > MODEL_LIMIT * math.sqrt(
+        phase.signals.get("concurrency", 1)
+    )
 
 
-@name_condition("little-budget")
+@register_condition("remaining-budget-low")
 def is_budget_small(phase: PhaseRun) -> bool:
     """Fewer than 100 n evaluations remain, or there is noise and a budget of at most 800."""
     is_noisy_run_short = phase.context.status.budget <= MAX_NOISY_MODEL_BUDGET
-    return has_little_budget(phase.context) or (is_noisy_run_short and not is_exact(phase))
+    return is_remaining_budget_low(phase.context) or (is_noisy_run_short and not is_exact(phase))
 
 
-@name_condition("noisy-equalities")
+@register_condition("noisy-equalities")
 def has_noisy_equalities(phase: PhaseRun) -> bool:
     """There are noise, a budget, and equalities, which random samples miss."""
     return phase.context.status.budget < math.inf and phase.signals.get("has_equalities", False)
 
 
-@name_condition("first-steps-done")
+@register_condition("first-steps-done")
 def are_first_steps_done(phase: PhaseRun) -> bool:
     """2 n + 6 evaluations are done, and the last 3 of a model brought no improvement."""
     status = phase.context.status
@@ -152,7 +154,7 @@ def are_first_steps_done(phase: PhaseRun) -> bool:
     return has_point and status.evaluation_count > 2 * (len(phase.lower) + 3) and not is_improving
 
 
-@name_condition("search-ending")
+@register_condition("search-ending")
 def is_search_ending(phase: PhaseRun) -> bool:
     """The search has converged, or only the part's `share` of the budget remains."""
     status, stop = phase.context.status, phase.signals["stop"]
@@ -162,17 +164,17 @@ def is_search_ending(phase: PhaseRun) -> bool:
     return status.best_point is not None and (stop.success if stop else is_late)
 
 
-@name_condition("converged")
+@register_condition("converged")
 def is_converged(phase: PhaseRun) -> bool:
     """A local search converged, and the global search found no better minimum.
 
     With a budget, the global search continues until it is used up.
     """
     context, minimum = phase.context, phase.signals.get("local_minimum")
-    if not (minimum and context.status.is_unlimited) or minimum.is_surpassed(context):
+    if not (minimum and context.status.is_unlimited) or minimum.has_better_minimum(context):
         return False
     end = min(minimum.evaluation_count / len(phase.lower) + GLOBAL_CHECK_COUNT, MAX_CHECKED_COUNT)
-    return bool(_count_per_variable(phase) >= end)
+    return bool(_compute_evaluations_per_variable(phase) >= end)
 
 
 def _is_serial_scalar(phase: PhaseRun) -> bool:

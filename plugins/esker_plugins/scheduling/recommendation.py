@@ -81,7 +81,7 @@ class MeanRecommender:
 
     @hookimpl
     def propose_points(self, first_id: int) -> Points | None:
-        self._follow_loop()
+        self._track_latest_loop()
         status, reserve = self.context.status, self._compute_reserve()
         remaining_budget = status.budget - status.issued_count
         unreserved_count = (
@@ -144,11 +144,11 @@ class MeanRecommender:
             is_usable &= violation == (violation.min() if context.status.best_violation else 0)
         if is_usable.any():
             self.feasible_points = evaluations.points[is_usable]
-        self._follow_loop()
+        self._track_latest_loop()
         if self._uses_prediction() and self.final is None:
             self.report.recommendation = context.signals["prediction"] or self.report.recommendation
 
-    def _follow_loop(self) -> None:
+    def _track_latest_loop(self) -> None:
         """After a restart, estimate the value at which the last run ended."""
         context, loop_search = self.context, self.context.latest_loop
         if loop_search is None or loop_search is self.loop_search:

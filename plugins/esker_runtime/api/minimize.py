@@ -157,7 +157,8 @@ def _reject_endless_schedule(session: Session, options: MinimizeOptions) -> None
         ):
             raise InputError(
                 f"The phase {phase.label} has no attribute `stop`, so the run might never end. "
-                "Pass a budget, or give the phase max_evaluations."
+                "Pass a budget, give the phase max_evaluations, or set `stop = None` on a part "
+                "that ends by itself."
             )
 
 

@@ -15,6 +15,10 @@ from esker.search.builder import get_slot_of_key
 
 def create_batch_parts(composition: Composition, domain: Domain) -> dict[str, Any]:
     """Return copies of the parts that are active in `domain`, by their keys."""
+    if composition.phases:
+        raise CompositionError(
+            "A batch runs the evolution strategy alone. Pass schedule=None, or use esker.minimize."
+        )
     facts = SlotFacts(domain, ConstraintLayout(0.0), composition.slots)
     slots = {slot for slot in composition.slots if registry.slots[slot].is_active(facts)}
     active = [(slot, part) for slot, part in composition.slot_parts if slot in slots]

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from esker.composition.composition import Composition
+from esker.composition.registry import BUILTIN_PACKAGE, registry
+from esker.composition.slots import CONDITION
 from esker.errors import InputError
 from esker_runtime.api.minimize import minimize
 from esker_runtime.benchmarking.problems import Problem
@@ -25,7 +27,17 @@ PYCMA_VARIANTS = ("pycma", "pycma-ipop", "pycma-bipop", "pycma-lq")
 
 
 def create_solver(strategy: Composition) -> Solver:
-    return partial(_solve_with_esker, strategy)
+    """A schedule refers to plugins by name, so their entries go to the workers with it."""
+    names = [*entry.condition_names for entry in strategy.scheduled_parts]
+    for proposer in (phase.proposer for phase in strategy.phases or ()):
+        names.append(proposer.get("name", "") if isinstance(proposer, dict) else proposer)
+    entries = [
+        (name, *entry)
+        for kind in (CONDITION, *registry.slots)
+        for name, entry in registry.get_entries(kind).items()
+        if name in names and entry.origin != BUILTIN_PACKAGE
+    ]
+    return partial(_solve_with_esker, strategy, entries)
 
 
 def create_pycma_solver(variant: str) -> Solver:
@@ -56,7 +68,11 @@ def validate_pycma_problem(problem: Problem) -> None:
         )
 
 
-def _solve_with_esker(strategy: Composition, objective: Objective, problem: Problem) -> None:
+def _solve_with_esker(
+    strategy: Composition, entries: list[tuple[Any, ...]], objective: Objective, problem: Problem
+) -> None:
+    for entry in entries:
+        registry.add(*entry)
     f = (lambda x: objective([*x.values()])) if problem.integer_count else objective
     minimize(f, strategy=strategy, **get_options(problem))
 

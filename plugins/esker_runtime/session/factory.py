@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from esker.composition.composition import compose
 from esker.composition.registry import registry
 from esker.core.domain import ConstraintLayout
 from esker.errors import CompositionError
@@ -19,7 +20,7 @@ from esker_runtime.session.history import MAX_VARIABLE_COUNT, History
 from esker_runtime.session.pending import PendingPoints
 from esker_runtime.session.rebuilding import add_initial_rows, allow_corrections
 from esker_runtime.session.session import Session
-from esker_runtime.session.strategy_summary import find_custom_slots
+from esker_runtime.session.strategy_summary import find_changed_slots
 
 HISTORY_STRIDE = 16  # generations per sample; a store costs so much more that it gets them all
 
@@ -78,7 +79,7 @@ def _validate_search(run: Run) -> None:
             'their conditions with `esker show`, or add the phase "evolution-strategy".'
         )
     if builder.latest_loop is None:
-        slots = find_custom_slots(run.context.composition)
+        slots = find_changed_slots(run.context.composition, compose("esker.auto"))
         if not all(registry.slots[slot].is_layer for slot in slots):
             context.create_loop_context()()
             builder.release_loop()

@@ -9,7 +9,7 @@ from esker.search.run import Run
 from esker.search.scheduler import Selection
 from esker_runtime.session.pending import PendingPoints, Route, create_routes
 
-OVERDUE_BATCH_COUNT = 4  # of later results, after which a missing row is presumed lost
+TIMEOUT_BATCH_COUNT = 4  # of later results, after which a missing row is presumed lost
 MIN_BATCH_SIZE = 4  # for that count
 
 log = logging.getLogger("esker")
@@ -22,7 +22,7 @@ def issue_points(
     tracker, injected, first_id = run.tracker, pending.injected_points, pending.next_id
     if run.builder.is_async:
         flush_results(run, pending)
-    _requeue_overdue_rows(run, pending, add_note)
+    _requeue_timed_out_rows(run, pending, add_note)
     pending.queue = [route for route in pending.queue if route.is_current]
     if not (run.builder.is_async or pending.is_batch_open):
         pending.queue = create_routes(propose_rows(run, pending, None), is_awaited=True)
@@ -92,13 +92,13 @@ def _add_routes(run: Run, pending: PendingPoints, routes: list[Route]) -> None:
     run.tracker.issued_count += len(routes)
 
 
-def _requeue_overdue_rows(
+def _requeue_timed_out_rows(
     run: Run, pending: PendingPoints, add_note: Callable[[str], None]
 ) -> None:
     """Issue rows again that hold up a whole batch. The first ids stay pending, for no phase."""
     routes = pending.routes
     for point_id, route in routes.items():
-        age = (run.tracker.evaluation_count - route.evaluation_count) / OVERDUE_BATCH_COUNT
+        age = (run.tracker.evaluation_count - route.evaluation_count) / TIMEOUT_BATCH_COUNT
         if age < max(len(routes), MIN_BATCH_SIZE):
             break
         owner = route.batch and route.batch.owner

@@ -2,16 +2,14 @@
 
 from collections import Counter
 
-from esker.composition.composition import Composition, compose
+from esker.composition.composition import Composition
 from esker.composition.parts import format_part
 from esker.composition.registry import registry
 from esker.composition.schedule import DEFAULT_PHASES
+from esker.composition.slots import PRESET, PROPOSER
 from esker.search.builder import get_slot_of_key
-from esker.search.loop_proposer import LoopProposer
 from esker.search.run import Run
 from esker_runtime.session.pending import PendingPoints
-
-DEFAULT_STRATEGY = "esker.auto"
 
 
 def describe_strategy(run: Run, pending: PendingPoints) -> str:
@@ -24,53 +22,57 @@ def describe_strategy(run: Run, pending: PendingPoints) -> str:
     slots = [slot for slot in registry.slots if parts.get(slot) and slot not in searches | inactive]
     labels = [f"{slot} {parts[slot]}" for slot in slots]
     entries = [label for label in labels if label not in counts]
-    entries += [f"{label} ({n} evaluation{'s' * (n != 1)})" for label, n in counts.items()]
+    entries += [
+        f"{label} ({n} evaluation{'s' * (n != 1)})" if n > 0 else label  # a layer may have none
+        for label, n in counts.items()
+    ]
     return "; ".join(entries)
 
 
 def describe_unused_parts(run: Run, pending: PendingPoints) -> list[str]:
-    """Return sentences on the parts that the default strategy lacks, and that had no effect."""
+    """Return sentences on the parts that differ from the nearest preset, and had no effect."""
     composition, counts = run.context.composition, count_evaluations(run, pending)
     phases, sentences = run.scheduler.all_phases, []
-    loops = (phase for phase in phases if type(phase.part) is LoopProposer)
-    if not run.builder.latest_loop and not any(phase.label in counts for phase in loops):
-        labels = [
-            f"{slot} {', '.join(format_part(slot, p) for p in composition.get_slot_parts(slot))}"
-            for slot in find_custom_slots(composition)
-            if not registry.slots[slot].is_layer and run.context.is_slot_active(slot)
-        ]
-        sentences += [
-            f"These parts never ran, because the evolution strategy had not started: "
-            f'{"; ".join(labels)}. To run it alone, pass schedule="evolution-strategy" to compose.'
-        ] * bool(labels)
-    default_labels = {entry.label for entry in compose(DEFAULT_STRATEGY).scheduled_parts}
-    if composition.phases and all(p.proposer != DEFAULT_PHASES for p in composition.phases):
-        default_labels = set()  # the user has listed each phase
-    scheduled_slots = {entry.slot for entry in composition.scheduled_parts}
-    labels = [
+    presets = [entry.item for entry in registry.get_entries(PRESET).values()]
+    preset = min(presets, key=lambda each: len(find_changed_slots(composition, each)))
+    labels = {
+        slot: f"{slot} {', '.join(format_part(slot, p) for p in composition.get_slot_parts(slot))}"
+        for slot in find_changed_slots(composition, preset)
+        if slot in composition.slots and run.context.is_slot_active(slot)
+    }
+    if composition.labels.get("noise") == getattr(composition.chooser, "noise", ""):
+        labels.pop("noise", None)  # the default handler declares the noise to all phases
+    loop_slots = [s for s in labels if registry.slots[s].order < registry.slots[PROPOSER].order]
+    loops = (phase for phase in phases if getattr(phase.part, "runs_loop", False))
+    if loop_slots and not (run.builder.latest_loop or any(p.label in counts for p in loops)):
+        sentences.append(
+            "These parts never ran, because the evolution strategy had not started: "
+            f"{'; '.join(labels[slot] for slot in loop_slots)}. To run it alone, pass "
+            'schedule="evolution-strategy" to compose.'
+        )
+    is_listed = composition.phases and all(p.proposer != DEFAULT_PHASES for p in composition.phases)
+    preset_labels = [] if is_listed else [entry.label for entry in preset.scheduled_parts]
+    # The phases of one slot belong to one part.
+    used_slots = {phase.slot for phase in phases if phase.label in counts} - {PROPOSER}
+    unused = [
         phase.label
         for phase in run.scheduler.phases
-        if not (
-            phase.is_supervising or phase.is_started or phase.label in {*default_labels, *counts}
-        )
-    ] + [
-        f"{slot} {composition.labels[slot]}"
-        for slot in find_custom_slots(composition)
-        if registry.slots[slot].hook == "propose_points"
-        and not (slot in scheduled_slots or slot in run.builder.layer_parts)
+        if not (phase.is_supervising or phase.slot in used_slots)
+        and phase.label not in (*preset_labels, *counts)
+    ]
+    known_slots = {*(e.slot for e in composition.scheduled_parts), *run.builder.layer_parts}
+    unused += [
+        label
+        for slot, label in labels.items()
+        if slot not in known_slots and registry.slots[slot].hook == "propose_points"
     ]
     advice = "`esker show` prints the schedule and its conditions."
-    return sentences + [f"These phases never ran: {'; '.join(labels)}. {advice}"] * bool(labels)
+    return sentences + [f"These phases never ran: {'; '.join(unused)}. {advice}"] * bool(unused)
 
 
-def find_custom_slots(composition: Composition) -> list[str]:
-    """Return the filled slots whose parts differ from those of the default strategy."""
-    default = compose(DEFAULT_STRATEGY).slots
-    return [
-        slot
-        for slot, parts in composition.slots.items()
-        if parts is not default.get(slot) and repr(parts) != repr(default.get(slot))
-    ]
+def find_changed_slots(composition: Composition, preset: Composition) -> list[str]:
+    texts, preset_texts = composition.slot_texts, preset.slot_texts
+    return [slot for slot in registry.slots if texts.get(slot) != preset_texts.get(slot)]
 
 
 def count_evaluations(run: Run, pending: PendingPoints) -> Counter[str]:

@@ -100,12 +100,13 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
         "best_constraints best_details best_id recommendation",
     ),
     (Sample, "sample", "generation x unmutated_x y z is_foreign columns"),
-    (ScheduleSearch, "schedule-search", "scheduler selections"),
+    (ScheduleSearch, "schedule-search", "scheduler layer_label selections"),
     (ScheduledPart, "scheduled-part", "phase slot part label"),
     (
         Scheduler,
         "scheduler",
-        "requested_context context all_phases phases filters is_padded stop remaining_budget",
+        "requested_context context all_phases phases searches filters is_padded stop "
+        "remaining_budget",
     ),
     (
         SearchBuilder,

@@ -50,7 +50,7 @@ def check_part(part: Any) -> None:
     with _explain_failure(f"{name} does not resume"):
         _check_resume(hosts[0], problem)
     with _explain_failure(f"{name} makes no progress"):
-        _check_progress(hosts, problem)
+        _check_progress(hosts, problem, slot)
 
 
 @contextmanager
@@ -175,11 +175,13 @@ def _copy_by_pickling[T](item: T) -> T:
     return loaded
 
 
-def _check_progress(hosts: list[Composition], problem: Problem) -> None:
+def _check_progress(hosts: list[Composition], problem: Problem, slot: str) -> None:
     first_distance, distances = problem.compute_distance(problem.options["x0"]), []
     for host in hosts:
         optimizer = _start_run(host, problem._replace(budget=BUDGET), sigma0=0.3)
         while _record_trace(optimizer, problem, 20):
+            if slot == PROPOSER and host.scheduled_parts[-2].label not in optimizer.result.strategy:
+                raise PartError(f"It proposed no point on {problem.description}.")
             distances.append(problem.compute_distance(optimizer.result.x))
             # A layer may never use the loop, and a Pareto front has no mean.
             if optimizer.state.generation and optimizer.state.domain.objective_count == 1:

@@ -301,3 +301,134 @@ def test_unmarked_method_with_the_name_of_a_proposer_hook_does_not_break_a_part(
             pass
 
     assert isinstance(compose("cma", mean=Mean()).mean, Mean)
+
+
+class EmptySearch:
+    @hookimpl
+    def propose_points(self):
+        return None
+
+
+class CornerSearch:
+    """It has 8 distinct points, and returns them in one reused buffer."""
+
+    buffer = None
+
+    @hookimpl
+    def propose_points(self, lower, upper, rng):
+        self.buffer = np.empty((1, 3)) if self.buffer is None else self.buffer
+        self.buffer[0] = np.where(rng.random(3) < 0.5, lower, upper)
+        return self.buffer
+
+
+class JumpingLayer:
+    @hookimpl
+    def wrap_search(self, inner):
+        return inner(mean=np.full(3, 2.5), sigma=1e-3)
+
+
+@pytest.mark.parametrize("slot", ["restart", "opening", "polish"])
+def test_layer_starts_its_search_at_the_given_mean_and_rows_are_counted_once(slot):
+    optimizer = Optimizer(bounds=BOUNDS, strategy=compose("cma", **{slot: JumpingLayer()}), seed=1)
+    optimizer.inject([0, 0, 0], 0.0)
+    points = optimizer.ask()
+    assert points == pytest.approx(np.full_like(points, 2.5), abs=0.1)
+    optimizer.tell(points, sphere(points))
+    assert sum(count_phase_evaluations(optimizer.result).values()) == len(points)
+
+
+@pytest.mark.parametrize("preset", ["cma", "ipop-cma"])
+def test_results_may_arrive_after_the_loop_has_ended(preset):
+    strategy = compose(preset, schedule=[Phase("evolution-strategy", 3), RandomSearch()])
+    optimizer = Optimizer(bounds=BOUNDS, strategy=strategy, budget=30, seed=1)
+    optimizer.ask(5)
+    optimizer.cancel([0])
+    run_workers(optimizer, 5)
+    assert optimizer.result.nfev == 30
+
+
+@pytest.mark.parametrize("preset", ["cma", "auto"])
+def test_run_ends_when_no_concurrent_phase_has_points(preset):
+    result = minimize_with([Phase(EmptySearch(), mode="concurrent")], preset=preset, budget=20)
+    assert result.stop == "schedule" and "never ran: EmptySearch" in result.message
+
+
+def test_concurrent_phase_after_the_last_sequential_one_uses_the_budget():
+    schedule = [Phase(RandomSearch(), 5), Phase(RandomSearch(), mode="concurrent")]
+    assert minimize_with(schedule, budget=20).nfev == 20
+    schedule[1], options = "portfolio", {"objectives": 2, "budget": 20}
+    result = minimize_with(schedule, lambda x: [sphere(x), sphere(x - 1)], **options)
+    assert result.nfev == 20 and "never ran" not in result.message
+
+
+def test_phase_that_only_repeats_points_is_followed_by_the_next():
+    counts = count_phase_evaluations(minimize_with([CornerSearch(), "trust-region"], budget=40))
+    assert counts["CornerSearch"] <= 8 and counts["model trust-region"] >= 25
+
+
+def test_batch_of_any_proposer_is_padded_and_copied():
+    strategy = compose("cma", schedule=[CornerSearch()])
+    points = Optimizer(bounds=BOUNDS, strategy=strategy, workers=6, seed=1).ask()
+    assert len(points) == 6 and len(np.unique(points, axis=0)) > 1
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [
+        (compose("cma", schedule=[RandomSearch()]), None),
+        (compose("cem", model="trust-region"), None),
+        (compose("auto", noise="population"), None),
+        (compose("auto", restart="bipop"), "restart bipop"),
+        (compose("cem", model="trust-region", boundary="wrap"), "started: boundary wrap."),
+    ],
+)
+def test_message_names_only_the_unused_parts_that_the_user_chose(strategy, expected):
+    message = esker.minimize(sphere, bounds=BOUNDS, strategy=strategy, budget=20, seed=1).message
+    assert expected in message if expected else "never ran" not in message
+
+
+@pytest.mark.parametrize("points", [[[np.inf] * 3], [[0, 0, 0], [0]], [{"a": 1}], iter([])])
+def test_malformed_points_are_rejected_with_the_name_of_the_phase(points):
+    class MalformedSearch:
+        @hookimpl
+        def propose_points(self):
+            return points
+
+    with pytest.raises(esker.PartError, match=r"MalformedSearch must propose a \(k, 3\) array"):
+        minimize_with([MalformedSearch()], x0=[1, 1, 1], bounds=None, budget=9)
+
+
+@pytest.mark.parametrize("proposer", [..., "portfolio"])
+def test_limit_on_a_group_of_phases_is_rejected(proposer):
+    with pytest.raises(CompositionError, match="several phases"):
+        compose("auto", schedule=[Phase(proposer, 10)])
+
+
+def test_schedule_is_rejected_in_a_batch_and_without_phases():
+    with pytest.raises(CompositionError, match="schedule=None"):
+        strategy = compose("cma", schedule=[RandomSearch()])
+        esker.BatchOptimizer(np.ones((2, 3)), 1.0, strategy=strategy)
+    with pytest.raises(CompositionError, match="No phase"):
+        minimize_with(["model"], preset="cma", budget=9)
+
+
+def test_check_rejects_a_proposer_without_points():
+    with pytest.raises(esker.PartError, match="proposed no point"):
+        esker.testing.check_part(EmptySearch())
+
+
+def test_bench_sends_registered_proposers_and_conditions_to_its_workers(command, tmp_path):
+    (plugin := tmp_path / "midpoints.py").write_text(
+        "import esker\n"
+        "class Origin:\n"
+        "    @esker.hookimpl\n"
+        "    def propose_points(self, lower): return [0 * lower]\n"
+        "esker.register('origin', Origin)\n"
+        "esker.register('always', esker.Condition(lambda phase: True))\n"
+    )
+    (path := tmp_path / "first.toml").write_text(
+        'schedule = [{ proposer = "origin", max_evaluations = 1, requires = "always" }]'
+    )
+    options = "--function sphere --dim 2 --bounds=-4:5 --budget 20 --seeds 2 --workers 2"
+    output = command(f"bench cma {path.name} --plugin {plugin.name} {options}")[1]
+    assert "100%" in output and "crashed" not in output

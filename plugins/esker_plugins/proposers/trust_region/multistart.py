@@ -29,7 +29,7 @@ MIN_MIDPOINT_DISTANCE = 0.01  # from a known point, in sigma0
 RESTART_RADIUS = 0.2  # the exploration has already located the basin
 
 
-def has_little_budget(context: SearchContext) -> bool:
+def is_remaining_budget_low(context: SearchContext) -> bool:
     remaining_budget = context.status.budget - context.status.evaluation_count
     return remaining_budget < MIN_SUCCESSOR_BUDGET * len(context.initial.point)
 
@@ -64,7 +64,7 @@ class MultistartSearch:
         issued = local.space.round_points(local.archive.pending_points)
         first, self.concurrency = len(issued), len(issued) + count
         for local.next_id in range(first_id, first_id + count):
-            point = self._explore(issued, known)
+            point = self._propose_exploration_point(issued, known)
             if point is None and self.stop_reason:
                 self._restart()
             point = self._propose_midpoint(issued) if point is None else point
@@ -93,7 +93,7 @@ class MultistartSearch:
             if self.stop_reason:
                 self._extend_exploration()
 
-    def _explore(self, issued: Points, known: Container[str]) -> Vector | None:
+    def _propose_exploration_point(self, issued: Points, known: Container[str]) -> Vector | None:
         local, data = self.local, self.local.data
         if data.is_scalar and data.observation_count < self.exploration_end:
             point = self.sampler.sample_point(local.space, data, issued, local.rng)
@@ -160,7 +160,7 @@ class MultistartSearch:
         if is_comparable and progress < value - data.outputs[best, 0]:
             return "dominated"
         # A long curved valley can look rugged too, so only a small budget justifies the risk.
-        may_abandon = data.is_scalar and has_little_budget(local.context)
+        may_abandon = data.is_scalar and is_remaining_budget_low(local.context)
         return "rugged" if may_abandon and self._is_rugged(progress) else None
 
     def _is_rugged(self, progress: float) -> bool:
