@@ -430,5 +430,5 @@ def test_bench_sends_registered_proposers_and_conditions_to_its_workers(command,
         'schedule = [{ proposer = "origin", max_evaluations = 1, requires = "always" }]'
     )
     options = "--function sphere --dim 2 --bounds=-4:5 --budget 20 --seeds 2 --workers 2"
-    output = command(f"bench cma {path.name} --plugin {plugin.name} {options}")[1]
-    assert "100%" in output and "crashed" not in output
+    status, output, errors = command(f"bench cma {path.name} --plugin {plugin.name} {options}")
+    assert not status and path.name in output and "crashed" not in output + errors
