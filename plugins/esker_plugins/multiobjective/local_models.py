@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.spatial.distance import cdist
 
-from esker import ConstraintLayout, Points, Rows, Vector
+from esker import ConstraintLayout, Matrix, Points, Rows, Vector
 from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.multiobjective.results import Results
 from esker_plugins.proposers.trust_region.frame import Frame
@@ -21,6 +22,7 @@ from esker_plugins.regression.warping import list_warps, unwarp_differences, war
 from esker_plugins.space.search_space import SearchSpace
 
 REFINEMENT_RADIUS = 0.3
+MIN_NUGGET, DISTANCE_NUGGET = 1e-6, 1e-2  # distant residuals say little about the trust region
 RESTORATION_OVERSHOOT = 0.2  # of the violation, to end on the feasible side
 MIN_MARGIN = 1e-6  # of an inequality's slope, above the error of the subproblem's solver
 
@@ -33,6 +35,7 @@ class LocalModels(NamedTuple):
     model: Model
     center_outputs: Vector
     is_equality: Rows
+    residual_weights: Points  # of a kernel interpolant for what the quadratics do not fit
 
     @property
     def objective_count(self) -> int:
@@ -41,6 +44,8 @@ class LocalModels(NamedTuple):
     def predict_outputs(self, displacements: Points, kappa: float = 0.0) -> Points:
         """Return the outputs that are κ standard deviations below the posterior mean."""
         warped, warps = self.model.mean.evaluate_rows(displacements), self.model.warps
+        kernel = _compute_residual_kernel(displacements, self.model.displacements)
+        warped += kernel @ self.residual_weights
         if kappa:
             warped -= kappa * self.model.compute_deviations(displacements)
         outputs: Points = self.center_outputs + unwarp_differences(warped, warps)
@@ -94,6 +99,13 @@ class LocalModels(NamedTuple):
         return thresholds
 
 
+def _compute_residual_kernel(left: Points, right: Points) -> Matrix:
+    """Return the covariance of an exponential kernel that is conditioned on 0 at the center."""
+    decays = [np.exp(-np.linalg.norm(points, axis=1)) for points in (left, right)]
+    covariance: Matrix = np.exp(-cdist(left, right)) - np.outer(*decays)
+    return covariance
+
+
 def _normalize_models(models: Quadratics) -> Quadratics:
     """Divide each function by its slope, so that its units have no effect."""
     scales = abs(models.gradients).sum(axis=1) / np.sqrt(max(models.gradients.shape[1], 1))
@@ -140,5 +152,9 @@ def fit_local_models(
         fit_index=fit_index,
     )
     model.mean.values[:] = 0  # the center's outputs are known
+    d = model.displacements
+    residuals = warp_differences(differences, model.warps) - model.mean.evaluate_rows(d)
+    noises = MIN_NUGGET + DISTANCE_NUGGET * (d**2).sum(axis=1) ** 2
+    weights = np.linalg.solve(_compute_residual_kernel(d, d) + np.diag(noises), residuals)
     is_equality = np.arange(m - count) >= layout.inequality_count
-    return LocalModels(space, frame, model, center_outputs, is_equality)
+    return LocalModels(space, frame, model, center_outputs, is_equality, weights)

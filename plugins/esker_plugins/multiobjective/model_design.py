@@ -4,11 +4,13 @@ from collections.abc import Container
 
 import numpy as np
 
-from esker import Vector
+from esker import Points, Vector
 from esker_plugins.proposers.trust_region.frame import Frame
+from esker_plugins.proposers.trust_region.sampling import GEOMETRY_LENGTH
 from esker_plugins.space.search_space import SearchSpace, compute_key
 
 MAX_INFORMATIVE_WIDTH = 10  # of the bounds, in units of sigma0
+NEAR_DISTANCE, MIN_COVERAGE = 4, 0.01  # in radii; less variation leaves a slope undetermined
 
 
 def list_start_points(space: SearchSpace, x0: Vector) -> list[Vector]:
@@ -40,3 +42,19 @@ def find_axis_point(
         if len(max_distance) == 2 and max_distance[1] > 1.001 * max_distance[0]:
             points = points[::-1]
     return next((x for x in space.project_points(points) if compute_key(x) not in excluded), None)
+
+
+def find_uncovered_point(
+    space: SearchSpace, frame: Frame, points: Points, rng: np.random.Generator
+) -> Vector | None:
+    """Step in a direction along which none of the near `points` varies, if there is one.
+
+    Points on a front lie on a low-dimensional manifold, so they leave the gradient undetermined.
+    """
+    displacements, k = frame.encode_points(space, points), frame.directions.shape[1]
+    near = displacements[np.linalg.norm(displacements, axis=1) < NEAR_DISTANCE, :k]
+    squares, directions = np.linalg.eigh(near.T @ near)
+    if not k or squares[0] > MIN_COVERAGE:
+        return None
+    step = GEOMETRY_LENGTH * rng.choice((-1, 1)) * directions[:, 0]
+    return frame.move_point(space, frame.center, step)

@@ -70,7 +70,7 @@ class Job(NamedTuple):
 @stateful(
     "multiobjective.model-proposer",
     "inner front space levels fit_count regions start_points design_axes pending_steps "
-    "restorations infeasible_center mean_gain",
+    "restorations geometry_center infeasible_center mean_gain",
     version=2,
 )
 class ParetoTrustRegions:
@@ -88,6 +88,7 @@ class ParetoTrustRegions:
         self.design_axes = list_design_axes(self.space, inner.initial.point, inner.rng)
         self.pending_steps: dict[int, ModelStep] = {}  # by id
         self.restorations: list[tuple[Results, ModelStep]] = []  # infeasible, but non-dominated
+        self.geometry_center: Vector | None = None
         self.infeasible_center: Results | None = None
         self.mean_gain = 0.0
 
@@ -178,6 +179,8 @@ class ParetoTrustRegions:
     def _create_step_job(self) -> Job | None:
         if len(self.table.points) <= max(1, self.space.feature_count // 2):
             return None
+        if job := self._create_geometry_job():
+            return job
         if self.restorations:
             center, step = self.restorations.pop()
             if job := self._propose_restoration(center, step.radius, step.restoration_count + 1):
@@ -193,6 +196,17 @@ class ParetoTrustRegions:
             return job
         jobs = filter(None, (job, self._propose_step(self._choose_center())))
         return max(jobs, key=lambda each: each.gain, default=None)
+
+    def _create_geometry_job(self) -> Job | None:
+        center, self.geometry_center = self.geometry_center, None
+        if center is None:
+            return None
+        frame, points = (
+            self._build_frame(center, self._get_region(center).radius),
+            self.table.points,
+        )
+        point = model_design.find_uncovered_point(self.space, frame, points, self.inner.rng)
+        return None if point is None or compute_key(point) in self.regions else Job(point)
 
     def _create_feasibility_job(self) -> Job | None:
         """Descend on the violation. After a local minimum, continue from the next random point."""
@@ -334,6 +348,7 @@ class ParetoTrustRegions:
             length = min(max(step.length, 0.5), 1)
             radius *= DISCRETE_FACTOR if step.is_discrete else MIN_FACTOR * length
             self._record_failure(center_point, radius)
+            self.geometry_center = center_point if self.inner.rng.random() < 0.5 else None
         self.regions[compute_key(results.points[0])] = TrustRegionState(max(radius, MIN_RADIUS))
 
     def _record_failure(self, point: Vector, radius: float) -> None:

@@ -32,7 +32,7 @@ def create_solver(strategy: Composition) -> Solver:
     for proposer in (phase.proposer for phase in strategy.phases or ()):
         names.append(proposer.get("name", "") if isinstance(proposer, dict) else proposer)
     entries = [
-        (name, *entry)
+        (kind, name, entry)
         for kind in (CONDITION, *registry.slots)
         for name, entry in registry.get_entries(kind).items()
         if name in names and entry.origin != BUILTIN_PACKAGE
@@ -71,8 +71,10 @@ def validate_pycma_problem(problem: Problem) -> None:
 def _solve_with_esker(
     strategy: Composition, entries: list[tuple[Any, ...]], objective: Objective, problem: Problem
 ) -> None:
-    for entry in entries:
-        registry.add(*entry)
+    for kind, name, entry in entries:
+        known = registry.get_entries(kind).get(name)
+        if known is None or known.origin == BUILTIN_PACKAGE:
+            registry.add(name, *entry)
     f = (lambda x: objective([*x.values()])) if problem.integer_count else objective
     minimize(f, strategy=strategy, **get_options(problem))
 
