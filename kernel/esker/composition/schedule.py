@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from copy import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -144,7 +143,8 @@ def expand_schedule(phases: tuple[Phase, ...] | None, slots: dict[str, Any]) -> 
         slot, part = _resolve_proposer(phase.proposer, slots)
         # A part with the attribute `phases` stands for those.
         members = getattr(part, "phases", None)
-        for inner in _replace_phase(phase, members) if members else [replace(phase, proposer=part)]:
+        resolved = attrs.evolve(phase, proposer=part)
+        for inner in _replace_phase(phase, members) if members else [resolved]:
             if inner.proposer is not None:
                 label = inner.name or format_label(slot, inner.proposer)
                 while label in scheduled:
