@@ -68,3 +68,12 @@ def count_phase_evaluations(result):
     """Return the evaluation count of each phase that `result.strategy` names."""
     matches = (re.fullmatch(r"(.*) \((\d+) evaluations?\)", e) for e in result.strategy.split("; "))
     return {match[1]: int(match[2]) for match in matches if match}
+
+
+def create_symmetric_matrix(rng, eigenvalues):
+    basis = np.linalg.qr(rng.normal(size=(len(eigenvalues),) * 2))[0]
+    return (basis * eigenvalues) @ basis.T
+
+
+def create_domain(n, lower=-np.inf, upper=np.inf):
+    return esker.Domain(np.full(n, float(lower)), np.full(n, float(upper)), (n,))

@@ -2,13 +2,11 @@
 
 import math
 
-import moocore
 import numpy as np
 import pytest
-from scipy.optimize import LinearConstraint, least_squares, minimize, rosen
+from scipy.optimize import least_squares, minimize, rosen
 
-from esker import Domain, InitialDistribution, LinearConstraints
-from esker_plugins.multiobjective.indicators import compute_improvements, filter_front
+from esker import InitialDistribution
 from esker_plugins.proposers.bfgs import Bfgs
 from esker_plugins.proposers.coordinates import CoordinateSearch
 from esker_plugins.proposers.lbfgsb import Lbfgsb
@@ -21,19 +19,10 @@ from esker_plugins.proposers.trust_region.subproblem import (
     solve_least_squares,
     solve_quadratic,
 )
-from esker_plugins.regression.kernel import DEFAULT_LEVELS
-from esker_plugins.regression.quadratic import Quadratics, fit_model
-from esker_plugins.regression.robust import estimate_step_to_minimum
-from esker_plugins.regression.warping import unwarp_differences, warp_differences
-from esker_plugins.space.polytope import Polytope
-from esker_runtime.analysis.jacobian import estimate_jacobian
+from esker_plugins.regression.quadratic import Quadratics
+from support import create_domain, create_symmetric_matrix
 
 SEEDS = range(8)
-
-
-def create_symmetric_matrix(rng, eigenvalues):
-    basis = np.linalg.qr(rng.normal(size=(len(eigenvalues),) * 2))[0]
-    return (basis * eigenvalues) @ basis.T
 
 
 def create_region(rng, n, row_count, radius=1.0):
@@ -65,10 +54,6 @@ def run_generator(batches, objective):
             values = np.array([objective(x) for x in batch])
     except StopIteration as end:
         return end.value, np.array(points)
-
-
-def create_domain(n, lower=-np.inf, upper=np.inf):
-    return Domain(np.full(n, float(lower)), np.full(n, float(upper)), (n,))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -143,57 +128,6 @@ def test_step_with_an_equality_matches_the_closed_form():
     assert multipliers == pytest.approx([-0.2], abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_quadratic_model_recovers_a_quadratic(seed):
-    rng = np.random.default_rng(seed)
-    hessian, gradient = create_symmetric_matrix(rng, [-1, 2, 5]), rng.normal(size=3)
-    displacements, levels = rng.uniform(-1, 1, (20, 3)), np.array([DEFAULT_LEVELS])
-    differences = displacements @ gradient + ((displacements @ hessian) * displacements).sum(1) / 2
-    for fit_index in range(8):  # each fit moves the hyperparameters by one level
-        model = fit_model(
-            displacements,
-            differences[:, None],
-            np.eye(3),
-            prior_hessians=np.zeros((1, 3, 3)),
-            levels=levels,
-            warps=np.zeros((1, 1)),
-            shared_count=0,
-            fit_index=fit_index,
-        )
-        levels = model.levels
-    assert model.mean.gradients[0] == pytest.approx(gradient, abs=1e-4)
-    assert model.mean.hessians[0] == pytest.approx(hessian, abs=1e-4)
-    near, far = model.compute_deviations(np.array([displacements[0], [30, 30, 30]]))[:, 0]
-    assert near < 1e-3 < far
-
-
-def test_warp_is_a_logarithm_and_has_an_inverse():
-    differences, warps = np.array([3.0, -0.4, 2.0]), np.array([0.5, 2.0, 0.0])
-    warped = warp_differences(differences, warps)
-    assert warped == pytest.approx([2 * math.log(2.5), math.log(0.2) / 2, 2])
-    assert unwarp_differences(warped, warps) == pytest.approx(differences)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("n", [4, 30])  # the larger one is solved by Newton's method
-def test_polytope_projection_matches_slsqp(n, seed):
-    rng = np.random.default_rng(seed)
-    matrix, scales = rng.normal(size=(3, n)), rng.uniform(0.5, 2, n)
-    linear = LinearConstraints(matrix, np.array([0.2, -np.inf, -0.5]), np.array([0.2, 0.3, 0.5]))
-    domain, point = create_domain(n, -1, 1)._replace(linear_constraints=linear), rng.normal(size=n)
-    expected = minimize(
-        lambda x: np.sum(((x - point) / scales) ** 2),
-        np.zeros(n),
-        jac=lambda x: 2 * (x - point) / scales**2,
-        method="SLSQP",
-        bounds=[(-1, 1)] * n,
-        constraints=[LinearConstraint(*(each[rows] for each in linear)) for rows in ([0], [1, 2])],
-        tol=1e-13,
-    ).x
-    polytope = Polytope(domain, InitialDistribution(np.zeros(n), 1.0, scales))
-    assert polytope.project_point(point) == pytest.approx(expected, abs=1e-5)
-
-
 def test_parabola_through_three_points():
     values = [3 * (t - 0.7) ** 2 - 2 for t in (-1, 0.5, 4)]
     assert fit_parabola(-1, 0.5, 4, *values) == pytest.approx((0.7, -2))
@@ -242,31 +176,3 @@ def test_coordinate_search_finds_the_global_minimum_only_if_separable(coupling):
     is_separable, points = run_generator(solver.run(), objective)
     assert is_separable == (not coupling)
     assert len(points) == 3 if coupling else min(map(objective, points)) < 1e-8
-
-
-@pytest.mark.parametrize("objective_count", [2, 3])
-def test_hypervolume_improvements_match_differences_of_volumes(objective_count):
-    rng = np.random.default_rng(0)
-    front = filter_front(-rng.random((12, objective_count)))
-    candidates = 0.1 - 1.2 * rng.random((40, objective_count))
-    volume = moocore.hypervolume(front, ref=0)
-    expected = [moocore.hypervolume(np.vstack([front, x]), ref=0) - volume for x in candidates]
-    assert max(expected) > 0
-    assert compute_improvements(candidates, front) == pytest.approx(expected, abs=1e-12)
-
-
-def test_regression_locates_the_minimum_of_a_noisy_quadratic():
-    rng, minimum = np.random.default_rng(1), np.array([0.5, -0.3])
-    z = rng.normal(size=(2000, 2))
-    values = ((z - minimum) ** 2) @ [1, 3] + rng.normal(0, 1, 2000)
-    assert estimate_step_to_minimum(z, values) == pytest.approx(minimum, abs=0.05)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_jacobian_from_scattered_points_is_within_its_stated_error(seed):
-    rng = np.random.default_rng(seed)
-    jacobian = rng.normal(size=(5, 3))
-    offsets = rng.normal(size=(40, 3)) * np.geomspace(1e-4, 0.5, 40)[:, None]
-    estimate = estimate_jacobian(offsets, np.expm1(offsets @ jacobian.T))
-    assert estimate.jacobian == pytest.approx(jacobian, abs=1e-3)
-    assert np.linalg.norm((estimate.jacobian - jacobian) @ estimate.whitening, 2) < 5
