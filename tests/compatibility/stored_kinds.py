@@ -8,7 +8,7 @@ from pathlib import Path
 
 import esker_runtime.batch.runs  # noqa: F401 (it declares kinds)
 from esker_runtime.errors import INTERNAL_PACKAGES
-from esker_runtime.storage.kinds import get_schemas
+from esker_runtime.storage.kinds import ADDED_KEYS, get_schemas
 from esker_runtime.storage.objects import get_stored_keys
 
 LIST_PATH = Path(__file__).with_suffix(".txt")
@@ -28,12 +28,13 @@ def read_listed_kinds():
 
 
 def find_incompatible_kinds(listed, current):
-    """Return the kinds that were removed, or that changed without a higher version."""
-    return [
-        kind
-        for kind, entry in listed.items()
-        if kind not in current or (current[kind] != entry and current[kind][0] <= entry[0])
-    ]
+    """Return the kinds that were removed, or that changed without a higher version or a default."""
+
+    def is_changed(kind, version, keys):
+        differing_keys = (set(keys) ^ set(current[kind][1])) - ADDED_KEYS.get(kind, set())
+        return current[kind][0] < version or (current[kind][0] == version and differing_keys)
+
+    return [k for k, entry in listed.items() if k not in current or is_changed(k, *entry)]
 
 
 def main():

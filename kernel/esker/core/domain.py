@@ -65,6 +65,9 @@ class Domain(NamedTuple):
     choices: tuple[int, ...] = ()  # the number of options of each categorical variable
     linear_constraints: LinearConstraints | None = None
     objective_count: int = 1
+    # (column, parent, levels): `column` is active only if the integer or label in the column
+    # `parent` is in `levels`. A column repeats the conditions of its parents.
+    conditions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
 
     @property
     def has_bounds(self) -> bool:

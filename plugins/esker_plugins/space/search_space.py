@@ -1,10 +1,10 @@
-"""The set of valid points: bounds, integers, categories and known linear constraints."""
+"""The set of valid points: bounds, integers, categories, conditions and linear constraints."""
 
 import hashlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class SearchSpace:
         self.lower, self.upper, self.grid = domain.lower, domain.upper, domain.grid
         self.category_counts = domain.choices
         self.is_discrete = domain.grid is not None or bool(domain.choices)
+        self.is_conditional = bool(domain.conditions)
         has_polytope = domain.linear_constraints is not None
         self.polytope = Polytope(domain, initial) if has_polytope else None
 
@@ -95,10 +96,41 @@ class SearchSpace:
 
     @cached_property
     def point_count(self) -> float:
-        """The size of the space, or inf if it is continuous."""
-        sizes = [] if self.grid is None else (self.grid.high - self.grid.low + 1.0).tolist()
-        count = float(math.prod([*sizes, *self.category_counts]))
-        return math.inf if self.continuous_count else count
+        """The number of distinct points, or inf if the space is continuous."""
+        if self.continuous_count:
+            return math.inf
+        conditions = self.domain.conditions
+        sizes = {column: high - low + 1.0 for column, (low, high) in self._level_ranges.items()}
+
+        @cache
+        def count_points(columns: frozenset[int]) -> float:
+            rules = [rule for rule in conditions if columns.issuperset(rule[:2])]
+            linked = frozenset(column for rule in rules for column in rule[:2])
+            factor = math.prod(sizes[column] for column in columns - linked)
+            if not rules:
+                return factor
+            # The deepest undecided branch first, so that independent ones do not multiply.
+            roots = linked - {child for child, _, _ in rules}
+            root = next(column for column in reversed(sizes) if column in roots)
+            children = {child: set(levels) for child, parent, levels in rules if parent == root}
+            named = set[int]().union(*children.values())
+            branches = Counter(
+                frozenset(c for c in children if v not in children[c]) for v in named
+            )
+            weights = [*branches.items(), (frozenset(children), sizes[root] - len(named))]
+            return factor * sum(w * count_points(linked - {root} - off) for off, w in weights if w)
+
+        return float(count_points(frozenset(sizes)))
+
+    @cached_property
+    def _level_ranges(self) -> dict[int, tuple[float, float]]:
+        """The inclusive range of each integer or label column. Parents precede their children."""
+        grid, n = self.grid, len(self.lower)
+        spans = [] if grid is None else zip(grid.low.tolist(), grid.high.tolist(), strict=True)
+        ranges = dict(zip(self.integer_columns.tolist(), spans, strict=True))
+        ranges |= {column: (0, count - 1) for column, count in enumerate(self.category_counts, n)}
+        depths = Counter(column for column, _, _ in self.domain.conditions)
+        return {column: ranges[column] for column in sorted(ranges, key=depths.__getitem__)}
 
     def get_extent(self) -> tuple[Vector, Vector]:
         """Return the bounds of the n numbers, with the integers' ranges filled in."""
@@ -128,8 +160,24 @@ class SearchSpace:
         n = len(self.lower)
         return np.concatenate((points[..., :n], self._round_labels(points[..., n:])), axis=-1)
 
+    def find_active(self, points: Points) -> Rows:
+        """Return a mask of the shape of `points`: the variables whose conditions hold."""
+        is_active = np.ones(points.shape, bool)
+        if self.is_conditional:
+            values = self.round_labels(points).astype(float)
+            if (grid := self.grid) is not None:
+                values[..., grid.columns] = grid.to_integers(values[..., grid.columns])
+            for column, parent, levels in self.domain.conditions:
+                is_active[..., column] &= (values[..., parent, None] == levels).any(axis=-1)
+        return is_active
+
     def round_points(self, points: Points) -> Points:
-        """Return a copy in which points that f cannot distinguish have equal bytes."""
+        """Return a copy in which points that f cannot distinguish have equal bytes.
+
+        An inactive variable gets its initial value.
+        """
+        if self.is_conditional:
+            points = np.where(self.find_active(points), points, self.initial.point)
         points = points + 0.0  # maps -0.0 to 0.0
         if (grid := self.grid) is not None:
             values = grid.to_integers(points[..., grid.columns])
@@ -154,7 +202,10 @@ class SearchSpace:
         """Return the nearest valid point, rounded, or None if `point` is too distant."""
         n = len(self.lower)
         point = self.round_points(np.append(point[:n].clip(self.lower, self.upper), point[n:]))
-        return self.polytope.project_point(point) if self.polytope else point
+        if self.polytope is None:
+            return point
+        valid = self.polytope.project_point(point)
+        return self.round_points(valid) if self.is_conditional and valid is not None else valid
 
     def project_points(self, points: Points) -> Points:
         """Apply `project_point` to each row, and omit those without a valid position."""
@@ -198,14 +249,19 @@ class SearchSpace:
         return next((point for point in points if not is_known(compute_key(point))), None)
 
     def _iterate_points(self) -> Iterator[Points]:
-        n, grid = len(self.sigma0), self.grid
-        spans = [] if grid is None else zip(grid.low, grid.high, strict=True)
-        ranges = [range(int(low), int(high) + 1) for low, high in spans]
-        for levels in itertools.product(*ranges, *map(range, self.category_counts)):
+        def add_column(rows: Iterable[dict[int, int]], column: int) -> Iterable[dict[int, int]]:
+            low, high = map(int, self._level_ranges[column])
+            rules = [rule[1:] for rule in self.domain.conditions if rule[0] == column]
+            for row in rows:
+                is_active = all(row[parent] in levels for parent, levels in rules)
+                yield from (row | {column: v} for v in range(low, (high if is_active else low) + 1))
+
+        root: Iterable[dict[int, int]] = [{}]
+        for row in reduce(add_column, self._level_ranges, root):
             point = self.initial.point.copy()
-            point[n:] = levels[len(ranges) :]
-            if grid is not None:
-                point[grid.columns] = grid.to_positions(np.array(levels[: len(ranges)], float))
+            point[list(row)] = list(row.values())
+            if (grid := self.grid) is not None:
+                point[grid.columns] = grid.to_positions(point[grid.columns])
             yield self.round_points(point)
 
     def _round_labels(self, labels: Points) -> Points:

@@ -47,7 +47,11 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
     (Composition, "composition", "slots popsize reference phases"),
     (ConstraintLayout, "constraint-layout", "tolerance size inequality_count scales"),
     (Distribution, "distribution", "mean sigma scale coordinate_scaling model labels xp"),
-    (Domain, "domain", "lower upper shape grid choices linear_constraints objective_count"),
+    (
+        Domain,
+        "domain",
+        "lower upper shape grid choices linear_constraints objective_count conditions",
+    ),
     (EvaluatedPoints, "evaluated-points", "x values columns"),
     (Evaluation, "evaluation", "value constraints info equalities error residuals"),
     (
@@ -139,6 +143,8 @@ SECOND_VERSIONS = (
     *(Archive, Composition, LoopSearch, Run),
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
+# Fields of named tuples that take their default if an older file lacks them.
+ADDED_KEYS = {"kernel.domain": {"conditions"}}
 
 for cls, kind, keys in KERNEL_KINDS:
     stateful(f"kernel.{kind}", keys, version=2 if cls in SECOND_VERSIONS else 1)(cls)

@@ -25,7 +25,7 @@ from esker_runtime.storage.encoding import (
     NotSerializableError,
     remove_unserializable,
 )
-from esker_runtime.storage.kinds import get_schemas
+from esker_runtime.storage.kinds import ADDED_KEYS, get_schemas
 
 UNSET = ["unset"]  # an attribute that the object does not have yet
 
@@ -80,7 +80,12 @@ class ObjectDecoder(Decoder):
         else:
             return super().decode_object(tag, arguments, index)
         if issubclass(cls, tuple):
-            return tuple.__new__(cls, [self.decode(encoded[name]) for name in cls._fields])  # type: ignore[attr-defined]
+            named: Any = cls
+            values = (
+                self.decode(encoded[k]) if k in encoded else named._field_defaults[k]
+                for k in named._fields
+            )
+            return tuple.__new__(cls, list(values))
         instance: Any = object.__new__(cls)
         self.values[index] = instance
         attributes = {name: self.decode(data) for name, data in encoded.items() if data != UNSET}
@@ -98,7 +103,8 @@ class ObjectDecoder(Decoder):
         if schema and version > schema.version:
             raise CheckpointFormatError(f'Its "{kind}" is from a newer version. Upgrade esker.')
         keys = get_stored_keys(schema) if schema else {}
-        if schema is None or version < schema.version or keys.keys() != state.keys():
+        differing_keys = (keys.keys() ^ state.keys()) - ADDED_KEYS.get(kind, set())
+        if schema is None or version < schema.version or differing_keys:
             raise OutdatedStateError(kind)
         return schema.cls, {keys[key]: data for key, data in state.items()}
 
