@@ -37,6 +37,13 @@ class Frame(NamedTuple):
         moved[space.real_columns] += self.directions @ step
         return space.project_point(moved)
 
+    def compute_projector(self, space: SearchSpace, point: Vector) -> Matrix:
+        """Return the (k, k) projector onto the steps that move no inactive variable of `point`."""
+        rows = self.directions[~space.find_active(point)[space.real_columns]]
+        basis = np.linalg.qr(rows.T)[0]
+        projector: Matrix = np.eye(len(basis)) - basis @ basis.T
+        return projector
+
     def build_region(self, space: SearchSpace, point: Vector, radius: float) -> Region:
         """Return the continuous steps from `point` that keep the bounds and linear constraints."""
         normals, limits = space.inequalities

@@ -68,6 +68,9 @@ class LocalFit(NamedTuple):
             )
         region = frame.build_region(space, start, radius)
         restricted = functions.restrict(origin, k)
+        if space.is_conditional:  # the slopes of inactive variables come from other branches
+            (values, gradients, hessians), mask = restricted, frame.compute_projector(space, start)
+            restricted = Quadratics(values, gradients @ mask, mask @ hessians @ mask)
         subproblem = Subproblem(restricted, merit.residual_count, merit.is_equality, region)
         step, multipliers = subproblem.solve()
         d = origin + np.append(step, np.zeros(len(origin) - k))

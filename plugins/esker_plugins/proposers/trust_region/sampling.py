@@ -75,9 +75,13 @@ def find_geometry_point(
 ) -> Vector | None:
     """Return a point along the gradient's most uncertain direction, if it can mislead `step`."""
     frame, k = fit.frame, fit.frame.directions.shape[1]
-    if np.linalg.eigvalsh(compute_gaps(data, frame, k))[-1] < 0.5:
+    gaps, covariance = compute_gaps(data, frame, k), fit.model.compute_gradient_covariance()[:k, :k]
+    if space.is_conditional:  # no point can cover an inactive variable
+        mask = frame.compute_projector(space, frame.center)
+        gaps, covariance = mask @ gaps @ mask, mask @ covariance @ mask
+    if np.linalg.eigvalsh(gaps)[-1] < 0.5:
         return None
-    variances, directions = np.linalg.eigh(fit.model.compute_gradient_covariance()[:k, :k])
+    variances, directions = np.linalg.eigh(covariance)
     weights = fit.merit.compute_weights(step.multipliers)
     amplitude = np.linalg.norm(weights * fit.model.amplitudes / fit.merit.scales)
     error = math.sqrt(abs(variances[-1])) * amplitude
