@@ -56,7 +56,7 @@ class Output(NamedTuple):
 
 class Dataset(NamedTuple):
     variables: list[Variable]
-    points: Points  # (count, variables)
+    points: Points  # (count, variables), with NaN for an inactive variable
     objectives: list[Output]
     constraints: list[Output]
     columns: dict[str, NDArray[Any]]  # "id", "status", "info", "error", "time" and "duration"

@@ -113,9 +113,11 @@ def fit_local_model(
     is_choice = np.array([bool(variable.options) for variable in data.variables])
     rows = data.find_rows("feasible", "infeasible")
     values = np.column_stack([output.values for output in outputs])
-    is_usable = (data.points[:, is_choice] == design.point[is_choice]).all(axis=1)
+    is_active = ~np.isnan(design.point)
+    is_usable = (data.points == design.point)[:, is_choice & is_active].all(axis=1)
+    is_usable &= (np.isnan(data.points) != is_active).all(axis=1)
     rows = rows[(is_usable & (abs(values) < 1e100).all(axis=1))[rows]]
-    indices = np.flatnonzero([not v.options and v.lower < v.upper for v in data.variables])
+    indices = np.flatnonzero(is_active & ~is_choice & [v.lower < v.upper for v in data.variables])
     if not 0 < (p := len(indices)) <= MAX_VARIABLE_COUNT:
         raise ModelUnavailableError(
             f"It requires from 1 to {MAX_VARIABLE_COUNT} numeric variables, and this run has {p}."

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from esker.core.types import Matrix, Points, Rows, Vector
+from esker_plugins.toolkit import SearchSpace
 from esker_runtime.analysis.jacobian import JacobianEstimate, estimate_jacobian
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.residuals import MAX_VARIABLE_COUNT, get_scales, select_rows
@@ -48,11 +49,12 @@ def estimate_uncertainty(
     scales = get_scales(codec.variables)
     if not 0 < (n := len(scales)) <= MAX_VARIABLE_COUNT or len(rows) < n + 3:
         return None
+    space = SearchSpace(codec.create_domain(), codec.create_initial_distribution())
     table, width = np.array(rows), len(best_point)
-    table = table[(table[:, n:width] == best_point[n:]).all(axis=1)]  # the same categories
-    points, residuals = np.vstack((best_point, table[:, :width]))[:, :n], table[:, width:]
-    if grid := codec.create_domain().grid:
-        points[:, grid.columns] = grid.to_positions(grid.to_integers(points[:, grid.columns]))
+    points = space.round_points(np.vstack((best_point, table[:, :width])))
+    is_active = (activity := space.find_active(points))[0, :n]
+    is_comparable = (activity == activity[0]).all(axis=1) & (points == points[0])[:, n:].all(axis=1)
+    points, residuals = points[is_comparable, :n], table[is_comparable[1:], width:]
     offsets = (points[1:] - points[0]) / scales
     costs = (residuals**2).sum(axis=1)
     best_residuals = residuals[np.linalg.norm(offsets, axis=1).argmin()]
@@ -68,7 +70,7 @@ def estimate_uncertainty(
         selected = near[select_rows(offsets[near], costs[near], max(200, 4 * n))]
         if len(selected) < n + 3:
             break
-        basis = _find_span(offsets[selected]) if has_constraints else np.eye(n)
+        basis = _find_span(offsets[selected]) if has_constraints else np.eye(n)[:, is_active]
         if basis.size and (
             fit := estimate_jacobian(offsets[selected] @ basis, residuals[selected])
         ):
@@ -90,8 +92,8 @@ def estimate_uncertainty(
 
     is_free = codec.variables.lower < codec.variables.upper
     names = np.array(codec.get_variable_names(), dtype=object)[is_free]
-    notes = _describe_active_bounds(codec, points[0], names, scales)
-    if not (notes or grid) and reducible_cost > variance:
+    notes = _describe_active_bounds(codec, np.where(is_active, points[0], np.nan), names, scales)
+    if not (notes or space.grid) and reducible_cost > variance:
         cause = "is limited by a constraint or " * has_constraints + "has not converged"
         notes.append(f"The fit {cause}, so the standard errors are only approximate.")
     if is_undetermined.any():
@@ -99,7 +101,12 @@ def estimate_uncertainty(
             f"The data do not determine {_join_names(names[is_undetermined])}: other values fit "
             "equally well. Fix a parameter, or add measurements that depend on it."
         )
-    return Uncertainty(covariance, codec.arrange_numbers(np.sqrt(covariance.diagonal())), notes)
+    errors = codec.arrange_numbers(np.sqrt(covariance.diagonal()))
+    if isinstance(codec, SpaceCodec):
+        errors = {
+            name: errors[name] for name in codec.decode(best_point[None])[0] if name in errors
+        }
+    return Uncertainty(covariance, errors, notes)
 
 
 def _describe_active_bounds(

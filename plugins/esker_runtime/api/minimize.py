@@ -188,9 +188,11 @@ def _create_objective(f: Any, options: MinimizeOptions) -> Objective:
             raise InputError(f"{name} must be True or False, got {name}={value!r}.")
     if options.objectives is not None and hasattr(f, "copy_for_objectives"):
         f = f.copy_for_objectives(options.objectives)
+    if isinstance(options.space, Mapping) and hasattr(f, "copy_for_variables"):
+        f = f.copy_for_variables(options.space)
     return Objective(
         f,
-        Constraints(options.constraints, options.equalities),
+        Constraints(options.constraints, options.equalities, options.space),
         options.on_error,
         options.vectorized,
         passes_seed=bool(options.pass_seed),

@@ -67,7 +67,8 @@ def _read_uncertainty(path: Path, x: Any, has_constraints: bool) -> Uncertainty 
 def _create_codec(problem: dict[str, Any], space: Any, x: Any) -> ArrayCodec | SpaceCodec:
     if space is not None:
         codec = SpaceCodec(space)
-        codec.set_start(x, None, None)
+        x0 = (problem["x0"] or {}).items()  # an unbounded variable may be inactive in x
+        codec.set_start({n: v for n, v in x0 if n in codec.numeric_variables} | x, None, None)
         return codec
     bounds = np.reshape(problem["bounds"], (*problem["shape"], 2))
     variables = define_variables(problem["x0"], None, bounds, None)

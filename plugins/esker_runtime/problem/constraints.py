@@ -22,7 +22,8 @@ class ConstraintSpec(NamedTuple):
 
 
 class Constraints:
-    def __init__(self, inequalities: Any, equalities: Any) -> None:
+    def __init__(self, inequalities: Any, equalities: Any, space: Any = None) -> None:
+        self.variable_names = list(space) if isinstance(space, Mapping) else []
         self.specs = [
             _create_spec(constraint, lower)
             for group, lower in ((inequalities, -np.inf), (equalities, 0.0))
@@ -42,7 +43,10 @@ class Constraints:
         inequalities: list[float] = []
         equalities: list[float] = []
         for function, lower, upper, args in self.specs:
-            values = read_constraint_values(function(x.copy(), *args))
+            point = x.copy()
+            if function is multiply_matrix and self.variable_names:  # A has inactive columns too
+                point = dict.fromkeys(self.variable_names, 0.0) | point
+            values = read_constraint_values(function(point, *args))
             if len(lower) not in (1, len(values)):
                 raise InputError(
                     f"A constraint returned {len(values)} values, but has {len(lower)} limits. "

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from esker_runtime.problem.evaluation import (
     read_values,
 )
 from esker_runtime.problem.objectives import Objectives
+from esker_runtime.problem.space import Space
 
 # A table prefixes a variable that has one of these names with "x.".
 RESERVED_COLUMNS = ("", "id", "value", "violation", "constraints", "info", "error", "time")
@@ -45,7 +46,7 @@ def describe_missing_values(names: Sequence[str], values: Iterable[float]) -> st
 
 
 def read_initial(
-    initial: Any, names: list[str] | None, objectives: Objectives | None = None
+    initial: Any, names: Collection[str] | None, objectives: Objectives | None = None
 ) -> InitialData:
     """`names` are the variables of the space, or None if x is an array."""
     if isinstance(initial, InitialData):
@@ -97,7 +98,7 @@ def _replace_missing(column: Any) -> Any:
 
 
 def _read_point(
-    row: Mapping[Any, Any], names: list[str] | None, has_only_variables: bool = False
+    row: Mapping[Any, Any], names: Collection[str] | None, has_only_variables: bool = False
 ) -> Any:
     if names is None:
         numbered_columns = [column for column in create_variable_names(len(row)) if column in row]
@@ -118,7 +119,9 @@ def _read_point(
         is_prefixed = name.lower() in RESERVED_COLUMNS and (
             f"x.{name}" in row or not has_only_variables
         )
-        cell = _get_cell(row, f"x.{name}" if is_prefixed else name)
+        column = f"x.{name}" if is_prefixed else name
+        is_optional = isinstance(names, Space) and name in names.conditions
+        cell = row.get(column, math.nan) if is_optional else _get_cell(row, column)
         point[name] = cell.item() if isinstance(cell, np.generic) else cell
     return point
 

@@ -58,10 +58,11 @@ def _select_numeric_columns(matrix: Matrix, codec: ArrayCodec | SpaceCodec) -> M
         return matrix
     for (name, variable), column in zip(codec.space.items(), matrix.T, strict=True):
         is_linear = isinstance(variable, Float) and not variable.log and variable.step is None
-        if column.any() and not is_linear:
+        if column.any() and (name in codec.space.conditions or not is_linear):
             raise InputError(
                 f'A LinearConstraint has a nonzero coefficient for "{name}" = {variable!r:.200}, '
-                "but supports only a Float without log or step. Write the constraint as a function."
+                "but supports only a Float without log or step, and without when. Write the "
+                "constraint as a function."
             )
     return matrix[:, codec.numeric_columns] if codec.numeric_names else np.zeros((len(matrix), 1))
 

@@ -1,15 +1,16 @@
-"""Named variables: real, integer and categorical."""
+"""Named variables: real, integer and categorical, each with an optional condition."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from fractions import Fraction
+from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from esker.errors import InputError
+from esker.errors import InputError, suggest_name
 
 MAX_INT_MAGNITUDE = 10**15  # floats represent every integer and half-integer up to this
 
@@ -32,6 +33,12 @@ class StepGrid(NamedTuple):
         return (value * self.denominator - self.origin) / self.step
 
 
+def _format_variable(variable: Any) -> str:
+    fields = ((field, getattr(variable, field.name)) for field in attrs.fields(type(variable)))
+    arguments = (f"{f.name}={value!r}" for f, value in fields if value is not None or not f.kw_only)
+    return f"{type(variable).__name__}({', '.join(arguments)})"
+
+
 @attrs.frozen(repr=False)
 class Float:
     """A real variable.
@@ -44,12 +51,16 @@ class Float:
         Search on a logarithmic scale.
     step : float, optional
         Allow only low, low + step, ... up to `high`, computed in exact decimal arithmetic.
+    when : dict, optional
+        The variable is active only if each named variable has one of the listed values.
     """
 
     low: float | None = None
     high: float | None = None
     log: bool = False
     step: float | None = attrs.field(default=None, kw_only=True)
+    when: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, hash=False)
+    __repr__ = _format_variable
 
     def __attrs_post_init__(self) -> None:
         _validate_range(self)
@@ -82,12 +93,8 @@ class Float:
         origin, step = origin * denominator, step * denominator
         return StepGrid(float(origin), float(step), float(denominator), indices, self.limits)
 
-    def __repr__(self) -> str:
-        step = "" if self.step is None else f", step={self.step!r}"
-        return f"Float(low={self.low!r}, high={self.high!r}, log={self.log!r}{step})"
 
-
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Int:
     """An integer variable.
 
@@ -97,11 +104,15 @@ class Int:
         The inclusive bounds, of magnitude up to 1e15. None leaves a side unbounded.
     log : bool, optional
         Search on a logarithmic scale.
+    when : dict, optional
+        The variable is active only if each named variable has one of the listed values.
     """
 
     low: float | None = None
     high: float | None = None
     log: bool = False
+    when: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, hash=False)
+    __repr__ = _format_variable
 
     def __attrs_post_init__(self) -> None:
         _validate_range(self)
@@ -125,7 +136,7 @@ def _convert_options(options: Any) -> tuple[Any, ...]:
     )
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Choice:
     """A categorical variable.
 
@@ -133,9 +144,13 @@ class Choice:
     ----------
     options : sequence
         Unordered objects, one of which the objective receives.
+    when : dict, optional
+        The variable is active only if each named variable has one of the listed values.
     """
 
     options: tuple[Any, ...] = attrs.field(converter=_convert_options)
+    when: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, hash=False)
+    __repr__ = _format_variable
 
     def __attrs_post_init__(self) -> None:
         if not self.options:
@@ -151,6 +166,9 @@ class Choice:
 
 
 Variable = Float | Int | Choice
+# By parent, the levels at which a variable is active. A level is the value of an Int, or the index
+# of an option or a step.
+type Condition = dict[str, list[int]]
 
 
 class Space(Mapping[str, Variable]):
@@ -176,6 +194,81 @@ class Space(Mapping[str, Variable]):
                     f"The space has {name!r}: {variable!r:.200}. Each name must be a str, and each "
                     "variable an esker.Float, esker.Int or esker.Choice."
                 )
+        self.grids = {
+            name: variable.create_grid()
+            for name, variable in self.items()
+            if isinstance(variable, Float) and variable.step is not None
+        }
+        self.conditions = self._resolve_conditions()  # of the conditional variables, parents first
+
+    def collect_active(self, read_value: Callable[[str], Any]) -> dict[str, Any]:
+        """Return a point with `read_value(name)` for each active variable. No other is read."""
+        point = {name: read_value(name) for name in self if name not in self.conditions}
+        for name, condition in self.conditions.items():
+            if all(p in point and self._find_level(p, point[p]) in condition[p] for p in condition):
+                point[name] = read_value(name)
+        return {name: point[name] for name in self if name in point}
+
+    def _find_level(self, name: str, value: Any) -> int | None:
+        """Return the level of an option, or the level nearest to a number."""
+        if isinstance(variable := self[name], Choice):
+            return variable.index(value)
+        if not (isinstance(value, Real) and abs(number := float(value)) < 1e150):
+            return None
+        if (grid := self.grids.get(name)) is None:
+            return round(number)
+        return round(min(grid.compute_position(number), grid.indices.limits[1]))
+
+    def _resolve_conditions(self) -> dict[str, Condition]:
+        """Each condition includes those of its parents."""
+        own = {name: self._read_condition(name) for name in self if self[name].when is not None}
+        try:
+            order = [name for name in TopologicalSorter(own).static_order() if own.get(name)]
+        except CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise InputError(f"The conditions form the cycle {cycle}. Remove one when.") from None
+        conditions: dict[str, Condition] = {}
+        for name in order:
+            merged = conditions[name] = dict(own[name])
+            for inherited in filter(None, map(conditions.get, own[name])):
+                for parent, levels in inherited.items():
+                    merged[parent] = sorted({*levels}.intersection(merged.get(parent, levels)))
+                    if not merged[parent]:
+                        raise InputError(
+                            f'"{name}" is never active: when={self[name].when!r:.200} and its '
+                            f'parents require different values of "{parent}". Change one of them.'
+                        )
+        return conditions
+
+    def _read_condition(self, name: str) -> Condition:
+        prefix, condition = f'"{name}" has when={(when := self[name].when)!r:.200}', {}
+        if not isinstance(when, Mapping):
+            raise InputError(f'{prefix}. Pass a dict, such as {{"kernel": ["rbf", "poly"]}}.')
+        for parent, values in when.items():
+            if (variable := self.get(parent)) is None:
+                hint = suggest_name(str(parent), self)
+                raise InputError(f'{prefix}, but "{parent}" is not in the space. {hint}')
+            if isinstance(variable, Float) and variable.step is None:
+                raise InputError(
+                    f'{prefix}, but "{parent}" is continuous. Name a Choice, an Int or a Float '
+                    "with a step."
+                )
+            is_list = isinstance(values, Collection) and not isinstance(values, str | bytes | dict)
+            values = values if is_list else [values]
+            if not len(values):
+                raise InputError(f'{prefix}. List at least one value of "{parent}".')
+            levels = [self._find_level(parent, value) for value in values]
+            for value, level in zip(values, levels, strict=True):
+                if level is None or not _is_level(variable, level, value):
+                    raise InputError(
+                        f'{prefix}, but {value!r:.200} is not a value of "{parent}" = '
+                        f"{variable!r:.300}. Pass a list of its values."
+                    )
+            condition[parent] = sorted({level for level in levels if level is not None})
+            if isinstance(variable, Choice):  # an option may be listed twice
+                options = enumerate(variable.options)
+                condition[parent] = [j for j, each in options if variable.index(each) in levels]
+        return condition
 
     def __getitem__(self, name: str) -> Variable:
         return self.variables[name]
@@ -196,6 +289,29 @@ def create_numeric_variable(
     if integer and step is not None:
         raise InputError(f"step={step} cannot be combined with integer. Keep only step.")
     return Int(low, high, log) if integer else Float(low, high, log, step=step)
+
+
+def restore_conditions(variables: dict[str, Variable], stored: Mapping[str, Any]) -> Space:
+    """Return a space with the `Condition` in the key "when" of each `stored` variable."""
+    restored = {}
+    for name, variable in variables.items():
+        pairs = stored[name].get("when", {}).items()
+        when = {p: [_get_value(variables[p], level) for level in levels] for p, levels in pairs}
+        restored[name] = attrs.evolve(variable, when=when or None)
+    return Space(restored)
+
+
+def _get_value(variable: Variable, level: int) -> Any:
+    if isinstance(variable, Choice):
+        return variable.options[level]
+    return level if isinstance(variable, Int) else variable.create_grid().compute_value(level)
+
+
+def _is_level(variable: Variable, level: int, value: Any) -> bool:
+    if isinstance(variable, Choice):
+        return True
+    (low, high), tolerance = variable.limits, 1e-6 * getattr(variable, "step", 0)
+    return bool(low <= value <= high and abs(_get_value(variable, level) - value) <= tolerance)
 
 
 def _to_decimal(number: float) -> Fraction:

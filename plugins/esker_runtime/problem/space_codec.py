@@ -28,11 +28,7 @@ class SpaceCodec:
     def __init__(self, space: Any) -> None:
         """Complete the initialization with `set_start`, or with `set_variables` and `labels`."""
         self.space = space = space if isinstance(space, Space) else Space(space)
-        self.grids = {
-            name: variable.create_grid()
-            for name, variable in space.items()
-            if isinstance(variable, Float) and variable.step is not None
-        }
+        self.grids = space.grids
         # The search sees a stepped Float as the integer index of its value.
         self.numeric_variables = {
             name: self.grids[name].indices if name in self.grids else variable
@@ -51,6 +47,8 @@ class SpaceCodec:
 
     def set_start(self, x0: Any, sigma0: Any, covariance0: Any) -> None:
         values = self._validate_names("x0", {} if x0 is None else x0)
+        # The value of an inactive variable is where it starts once it is active.
+        values = {n: v for n, v in values.items() if not self._is_blank(n, v)}
         encoded_x0 = {name: self._encode_value("x0", name, value) for name, value in values.items()}
         self.labels = np.array([encoded_x0.get(name, 0.0) for name in self.categories])
 
@@ -99,7 +97,16 @@ class SpaceCodec:
             low, high = np.transpose([variable.limits for variable in integers.values()])
             domain.lower[columns], domain.upper[columns] = -np.inf, np.inf
             domain = domain._replace(grid=IntegerGrid(columns, low, high, np.array(is_log)))
-        return domain._replace(choices=tuple(map(len, self.categories.values())))
+        indices = {name: j for j, name in enumerate(self._get_free_variables())}
+        indices |= {name: j for j, name in enumerate(self.categories, len(free))}
+        conditions = tuple(
+            (indices[name], indices[parent], tuple(levels))
+            for name, condition in self.space.conditions.items()
+            for parent, levels in condition.items()
+            if name in indices and parent in indices  # a fixed parent is always at its level
+        )
+        choices = tuple(map(len, self.categories.values()))
+        return domain._replace(choices=choices, conditions=conditions)
 
     def create_initial_distribution(self) -> InitialDistribution:
         initial = self.array_codec.create_initial_distribution()
@@ -130,6 +137,8 @@ class SpaceCodec:
         for column, (name, options) in enumerate(self.categories.items(), numeric_count):
             for row, label in zip(rows, points[:, column].tolist(), strict=True):
                 row[name] = options[int(label)]
+        if self.space.conditions:
+            return [self.space.collect_active(row.__getitem__) for row in rows]
         return rows
 
     def encode(self, point: Any, parameter: str, is_evaluated: bool = False) -> Vector:
@@ -138,6 +147,10 @@ class SpaceCodec:
             n: self._encode_value(parameter, n, v, is_evaluated)
             for n, v in self._validate_complete_point(parameter, point).items()
         }
+        if self.space.conditions:  # an inactive variable gets its initial value
+            start = [*self.variables.x0[: len(self.numeric_names)], *self.labels]
+            names = [*self.numeric_names, *self.categories]
+            coordinates = dict(zip(names, start, strict=True)) | coordinates
         numbers = self.array_codec.encode(
             [coordinates[name] for name in self.numeric_names] or [0.0], parameter
         )
@@ -149,7 +162,7 @@ class SpaceCodec:
             self._validate_complete_point("A told point", point)
             for point in ([points] if is_single else points)
         ]
-        return [tuple(self._compute_key(name, row[name]) for name in self.space) for row in rows]
+        return [tuple(self._compute_key(n, row.get(n)) for n in self.space) for row in rows]
 
     def get_searched_variables(self) -> dict[str, bool]:
         return {name: bool(variable.log) for name, variable in self._get_free_variables().items()}
@@ -173,6 +186,13 @@ class SpaceCodec:
         steps = self._get_steps()
         expanded = self.array_codec.expand_covariance(covariance)[: len(steps), : len(steps)]
         return expanded * np.outer(steps, steps)
+
+    def _is_blank(self, name: str, value: Any) -> bool:
+        """Return whether `value` is None, NaN or "" in place of a conditional variable's value."""
+        if name not in self.space.conditions or not isinstance(value, Real | str | None):
+            return False
+        is_option = isinstance(choice := self.space[name], Choice) and value in choice.options
+        return not is_option and (value in (None, "") or value != value)
 
     def _get_steps(self) -> Vector:
         steps = [getattr(self.space[name], "step", None) or 1 for name in self.numeric_names]
@@ -247,9 +267,14 @@ class SpaceCodec:
 
     def _validate_complete_point(self, parameter: str, point: Any) -> Mapping[str, Any]:
         point = self._validate_names(parameter, point)
-        if len(point) < len(self.space):
-            missing = next(name for name in self.space if name not in point)
-            raise InputError(
-                f'{parameter} has no "{missing}". Include every variable of the space.'
-            )
+
+        def read_value(name: str) -> Any:
+            if name not in point:
+                raise InputError(
+                    f'{parameter} has no "{name}". Include every active variable of the space.'
+                )
+            return point[name]
+
+        if self.space.conditions or len(point) < len(self.space):
+            return self.space.collect_active(read_value)
         return dict(point)

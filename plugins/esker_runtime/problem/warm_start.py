@@ -76,7 +76,7 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
     if space is None and isinstance(x0, Mapping):
         data = _read_tree_data(initial, create_tree_codec(x0, None, None, None), objectives)
     else:
-        data = read_initial(initial, None if space is None else list(space), objectives)
+        data = read_initial(initial, space, objectives)
     if x0 is None:
         codecs, _ = _convert_valid(
             data.points, lambda x: create_codec(_clip_point(x, bounds, space)), max_count=1
@@ -91,7 +91,9 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
         return Start(codec, codec.create_initial_distribution(), [])
     first_points = [ranked[0]]
     if x0 is None:  # the default sigma0 must not depend on the order of the rows
-        codec = create_codec(codec.decode(ranked[:1])[0])
+        first_codec, codec = codec, create_codec(codec.decode(ranked[:1])[0])
+        if space and space.conditions:  # nor must the inactive variables
+            ranked[:] = [codec.encode(x, "A point in initial") for x in first_codec.decode(ranked)]
     default = codec.create_initial_distribution()
     if x0 is not None and (default.point != ranked[0]).any():
         log.info("The search starts at the best row of initial. x0 is evaluated after that row.")
@@ -195,8 +197,8 @@ def _clip_point(point: Any, bounds: Any, space: Space | None) -> Any:
         return x if bounds is None else _clip_within_tolerance(x, *read_bounds(bounds, x.shape))
     if not isinstance(point, Mapping):
         return point
-    clipped = dict(point)
-    for name, value in point.items():
+    clipped = space.collect_active(point.get) if space.conditions else dict(point)
+    for name, value in clipped.items():
         if isinstance(variable := space.get(name), Float) and isinstance(value, Real):
             clipped[name] = float(_clip_within_tolerance(float(value), *variable.limits))
             if variable.step is not None and math.isfinite(value):

@@ -27,7 +27,7 @@ HISTORY_STRIDE = 16  # generations per sample; a store costs so much more that i
 def create_session(options: Options) -> Session:
     """Ignore `options.store` and `options.observers`, which the caller attaches."""
     composition = options.compose_strategy()
-    constraints = Constraints(options.constraints, options.equalities)
+    constraints = Constraints(options.constraints, options.equalities, options.space)
     with_correlation = options.initial is not None and composition.provides("correlations")
     codec, initial, first_points, known_rows = prepare_start(options, constraints, with_correlation)
     objectives = read_objectives(options.objectives)

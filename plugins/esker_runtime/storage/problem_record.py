@@ -11,7 +11,14 @@ from esker_runtime.problem.definition import NumericVariables
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.problem import Problem
 from esker_runtime.problem.residuals import ResidualSamples
-from esker_runtime.problem.space import Choice, Int, Space, Variable, create_numeric_variable
+from esker_runtime.problem.space import (
+    Choice,
+    Int,
+    Space,
+    Variable,
+    create_numeric_variable,
+    restore_conditions,
+)
 from esker_runtime.problem.space_codec import SpaceCodec
 from esker_runtime.problem.table import OppositeInequalities
 from esker_runtime.problem.tree import ArrayTree, TreeCodec
@@ -38,6 +45,8 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
     }
     if isinstance(codec, SpaceCodec):
         record["space"] = {name: describe_variable(each) for name, each in codec.space.items()}
+        for name, condition in codec.space.conditions.items():
+            record["space"][name]["when"] = condition
         record |= {"labels": codec.labels, "exact_values": codec.exact_values}
     return record
 
@@ -56,6 +65,7 @@ def restore_problem(record: dict[str, Any], constraints: Constraints, space: Any
         codec = SpaceCodec(_restore_space(record["space"], space))
         codec.labels, codec.exact_values = record["labels"], record["exact_values"]
         codec.set_variables(variables)
+        constraints.variable_names = list(codec.space)
     return Problem(
         codec,
         constraints,
@@ -101,4 +111,4 @@ def _restore_space(record: dict[str, Any], given: Any) -> Space:
             raise InputError(
                 f'The options of "{name}" are not serializable: pass the same space= again.'
             )
-    return Space(variables)
+    return restore_conditions(variables, record)

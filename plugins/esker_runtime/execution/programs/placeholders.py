@@ -50,7 +50,7 @@ def has_placeholder(texts: Iterable[str], name: str) -> bool:
 
 
 def _format_value(value: Any, format_spec: str | None) -> str:
-    if format_spec is None:
+    if format_spec is None or (isinstance(value, str) and not value):
         return json.dumps(value) if isinstance(value, bool | list | dict) else str(value)
     try:
         return format(value, format_spec)

@@ -44,7 +44,7 @@ class Program:
     command : str or sequence
         A list of arguments, or a string that is split at spaces outside quotes. `{name}` is a
         variable's value (x1, x2, ... if they have no names), `{here}` is `here`, and with
-        `pass_seed=True`, `{seed}` is the seed.
+        `pass_seed=True`, `{seed}` is the seed. An inactive variable gives an empty string.
     templates : sequence or dict, optional
         Files in which `{name}` is substituted, or a dict from a target name to such a file.
     files : sequence, optional
@@ -80,13 +80,14 @@ class Program:
         self.limits = read_limits(constraints)
         self.patterns = compile_patterns(outputs)
         self.objective_names: Sequence[str] = ()
+        self.variable_names: Sequence[str] = ()  # including the inactive ones
         self.timeout: float | None = None
         self.environment: dict[str, str] = {}
         self.group = ProgramGroup()
 
     def __call__(self, x: Any, seed: int | None = None) -> Evaluation:
         point = x if isinstance(x, dict) else _name_coordinates(x.ravel().tolist())
-        self.validate_placeholders(point, has_seed=seed is not None)
+        self.validate_placeholders(self.variable_names or point, has_seed=seed is not None)
         temporary_directory, is_failure = None, False
         try:
             self.output_directory.mkdir(parents=True, exist_ok=True)
@@ -147,6 +148,12 @@ class Program:
         program.objective_names = parsed.names if parsed else ()
         return program
 
+    def copy_for_variables(self, names: Collection[str]) -> Program:
+        """Return a copy that substitutes an empty string for each of `names` that a point lacks."""
+        program = copy.copy(self)
+        program.variable_names = list(names)
+        return program
+
     def copy_for_run(
         self, timeout: float | None, group: ProgramGroup, environment: dict[str, str]
     ) -> Program:
@@ -159,7 +166,8 @@ class Program:
         self, point: dict[str, Any], seed: int | None, directory: Path
     ) -> tuple[Evaluation, str]:
         """Return the result and the end of stderr."""
-        values = point if seed is None else point | {"seed": seed}
+        values = dict.fromkeys(self.variable_names, "") | point
+        values |= {} if seed is None else {"seed": seed}
         command = self.workspace.prepare_directory(directory, values)
         mark_files_stale(self.patterns, directory)
         (directory / "stdin").write_text(json.dumps(point, default=str) + "\n", encoding="utf-8")

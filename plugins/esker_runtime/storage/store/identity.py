@@ -70,6 +70,8 @@ def require_same_problem(
     for key in [key for key in stored if key in given and key not in ignored]:
         old, new = stored[key], given[key]
         if old != new or _get_key_order(old) != _get_key_order(new):
+            if key == "space" and old and new and list(old) == list(new):  # messages are truncated
+                old, new = ({n: s[n] for n in s if old[n] != new[n]} for s in (old, new))
             raise _make_mismatch_error(name, key, old, new)
     descriptions = [stored["strategy"], *stored.get("equivalent_strategies", ())]
     # Format 1 has one description, which says nothing about the slots that were added later.

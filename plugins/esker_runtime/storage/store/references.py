@@ -101,15 +101,16 @@ def _tabulate_levels(
     """Return the points as numbers, and a mask with a column for each option or level."""
     rows, kinds = [variables.to_cells(entry.x) for entry in entries], variables.kinds.values()
     if variables.choices:
-        rows = [
-            [k.index(v) if isinstance(k, Choice) else v for k, v in zip(kinds, row, strict=True)]
-            for row in rows
+        choices = variables.choices
+        named = [
+            {n: choices[n].index(v) if n in choices else v for n, v in e.x.items()} for e in entries
         ]
+        rows = list(map(variables.to_cells, named))
     points, blocks = np.array(rows, dtype=float), [np.zeros((len(rows), 0), bool)]
     for kind, column in zip(kinds, points.T, strict=False):
-        levels = np.unique(column)
+        levels = np.unique(column[~np.isnan(column)])  # NaN if it is inactive
         is_integer = isinstance(kind, Int) or bool(getattr(kind, "step", None))
         is_table_index = include_integers and is_integer and len(levels) <= MAX_LEVEL_COUNT
         if isinstance(kind, Choice) or is_table_index:
             blocks.append(column[:, None] == levels)
-    return points, np.hstack(blocks)
+    return np.nan_to_num(points), np.hstack(blocks)

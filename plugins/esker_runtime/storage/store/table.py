@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esker_runtime.problem.evaluation import Evaluation
+from esker_runtime.problem.space import Int
 from esker_runtime.storage.store.database import Database
 from esker_runtime.storage.store.entries import (
     Entry,
@@ -68,13 +69,15 @@ class TableLayout:
         output_names, self.constraint_indices = self._find_outputs(db) if is_complete else ([], {})
         self.output_columns = self._claim_names(output_names, "output.")
         self.constraint_columns = self._claim_names(self.constraint_indices, "run.")
-        kinds = {"Int": int, "Choice": object}
+        conditions = variables.space.conditions if variables.space else {}
+        # The cell of an inactive number is NaN, which an integer column cannot hold.
+        types: dict[str, type] = {
+            n: int for n, v in variables.kinds.items() if isinstance(v, Int) and n not in conditions
+        }
+        types |= dict.fromkeys(variables.choices, object)
         self.types: dict[str, type] = {
             "id": int,
-            **{
-                column: kinds.get(type(variables.kinds.get(name)).__name__, float)
-                for name, column in self.variable_columns.items()
-            },
+            **{column: types.get(name, float) for name, column in self.variable_columns.items()},
             **dict.fromkeys(self.objective_columns.values(), float),
             **dict.fromkeys(self.output_columns.values(), float),
             **dict.fromkeys(self.constraint_columns.values(), float),

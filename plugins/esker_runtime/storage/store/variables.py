@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from esker_runtime.problem.definition import create_variable_names
-from esker_runtime.problem.space import Choice, Int, Space, Variable, create_numeric_variable
+from esker_runtime.problem.space import (
+    Choice,
+    Int,
+    Space,
+    Variable,
+    create_numeric_variable,
+    restore_conditions,
+)
 from esker_runtime.problem.tree import ArrayTree
 
 
@@ -28,13 +35,16 @@ def to_json_value(data: Any) -> Any:
 
 
 def describe_space(space: Space) -> dict[str, Any]:
-    return {
+    description: dict[str, Any] = {
         name: {"choices": _make_labels(kind)}
         if isinstance(kind, Choice)
         else {"limits": kind.limits, "log": bool(kind.log), "integer": isinstance(kind, Int)}
         | ({"step": step} if (step := getattr(kind, "step", None)) else {})
         for name, kind in space.items()
     }
+    for name, condition in space.conditions.items():
+        description[name]["when"] = condition
+    return description
 
 
 class Variables:
@@ -48,9 +58,10 @@ class Variables:
         self.labels = {
             name: kind["choices"] for name, kind in description.items() if "choices" in kind
         }
-        self.space = space or (
-            Space({k: _build_variable(v) for k, v in description.items()}) if description else None
-        )
+        if description and not space:
+            kinds = {name: _build_variable(stored) for name, stored in description.items()}
+            space = restore_conditions(kinds, description)
+        self.space = space
         self.kinds = dict(self.space or {})
         self.choices = {k: v for k, v in self.kinds.items() if isinstance(v, Choice)}
         self.option_indices = {
@@ -67,19 +78,23 @@ class Variables:
     def encode(self, x: Any) -> bytes | str:
         if self.space is None:
             return np.asarray(self.tree.flatten(x, "x") if self.tree else x, "<f8").tobytes()
-        return json.dumps(x | {k: self.labels[k][v.index(x[k])] for k, v in self.choices.items()})
+        labels = {k: self.labels[k][v.index(x[k])] for k, v in self.choices.items() if k in x}
+        return json.dumps(x | labels)
 
     def decode(self, stored: Any) -> Any:
         if self.space is None:
             return self.from_json(np.frombuffer(stored, "<f8"))
         named_values = json.loads(stored)
-        x = {name: named_values[name] for name in self.kinds}
+        x = {name: named_values[name] for name in self.kinds if name in named_values}
         indices = self.option_indices
-        return x | {k: v.options[indices[k][repr(x[k])]] for k, v in self.choices.items()}
+        x |= {k: v.options[indices[k][repr(x[k])]] for k, v in self.choices.items() if k in x}
+        # In a damaged row, an active variable may be missing too, which raises KeyError.
+        return x if len(x) == len(self.kinds) else self.space.collect_active(x.__getitem__)
 
     def to_cells(self, x: Any) -> list[Any]:
+        """An inactive variable has the cell None."""
         if self.space:
-            return list(x.values())
+            return list(map(x.get, self.kinds))
         return list((self.tree.flatten(x, "x") if self.tree else x).ravel().tolist())
 
     def to_json(self, x: Any) -> Any:
