@@ -47,7 +47,8 @@ def _format_rows(layout: TableLayout, rows: Iterable[Entry]) -> Iterator[list[An
     for row in rows:
         cells = list(layout.create_cells(row))
         for index in float_indices:
-            if math.isnan(cells[index]) and not (row.status == "failed" and index in value_indices):
+            is_failure = row.status == "failed" and index in value_indices
+            if not is_failure and math.isnan(cells[index] or 0):
                 cells[index] = None
         if cells[time_index] is not None:
             cells[time_index] = format_time(cells[time_index], "milliseconds")

@@ -1,7 +1,7 @@
 """Read the point and the result in a row of a results file, and compare them with stored ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -90,21 +90,28 @@ class RowParser:
         return evaluation
 
     def parse_point(self, row: Row) -> Any:
-        for name, column in self.layout.variable_columns.items():
-            if not row.cells.get(column):
+        def read_value(name: str) -> Any:
+            if not row.cells.get(self.layout.variable_columns[name]):
                 raise InputError(
                     f"{row.location} has no id, and no value for the variable {name}. Give an id "
                     "from esker ask, or a value for each variable."
                 )
-        names = self.layout.variable_columns
-        return self._create_point(row, {name: self._parse_cell(row, name) for name in names})
+            return self._parse_cell(row, name)
+
+        return self._create_point(row, read_value)
 
     def parse_changed_point(self, row: Row, point: Any) -> Any:
         """Return `point` with the row's settings, or None if they are the same."""
         changes = {name: self._parse_cell(row, name) for name, *_ in self._find_changes(row, point)}
-        variables = self.layout.variables
-        cells = zip(self.layout.variable_columns, variables.to_cells(point), strict=True)
-        return self._create_point(row, dict(cells) | changes) if changes else None
+        settings = self._get_settings(point) | changes
+
+        def read_value(name: str) -> Any:
+            """A change may activate a variable that `point` lacks."""
+            if name not in settings and row.cells.get(self.layout.variable_columns[name]):
+                return self._parse_cell(row, name)
+            return settings.get(name)
+
+        return self._create_point(row, read_value) if changes else None
 
     def describe_point_difference(self, row: Row, point: Any) -> str | None:
         """Return None if the row has the settings of `point`, apart from rounding."""
@@ -145,9 +152,8 @@ class RowParser:
     def _find_changes(self, row: Row, point: Any) -> Iterator[tuple[str, str, Any]]:
         """Yield the name, the row's text and the value in `point` of each setting that differs."""
         variables = self.layout.variables
-        columns = zip(self.layout.variable_columns.items(), variables.to_cells(point), strict=True)
-        for (name, column), expected in columns:
-            if not (text := row.cells.get(column)):
+        for name, expected in self._get_settings(point).items():
+            if not (text := row.cells.get(self.layout.variable_columns[name])):
                 continue
             if name in variables.choices:
                 is_same = expected in match_options(variables.choices[name], text)
@@ -156,6 +162,11 @@ class RowParser:
                 is_same = math.isclose(number, expected, rel_tol=SPREADSHEET_TOLERANCE)
             if not is_same:
                 yield name, text, expected
+
+    def _get_settings(self, point: Any) -> dict[str, Any]:
+        if (variables := self.layout.variables).space:
+            return dict(point)
+        return dict(zip(variables.names, variables.to_cells(point), strict=True))
 
     def _compute_range_fraction(self, row: Row, name: str, expected: float) -> float:
         """Return the distance on the variable's scale, or inf if the row has another grid value."""
@@ -191,9 +202,11 @@ class RowParser:
         value = self.table.parse_variable(row, column, name, variable or Float())
         return int(value) if isinstance(variable, Int) and value.is_integer() else value
 
-    def _create_point(self, row: Row, settings: dict[str, Any]) -> Any:
-        variables = self.layout.variables
-        point = variables.from_json(settings if variables.space else list(settings.values()))
+    def _create_point(self, row: Row, read_value: Callable[[str], Any]) -> Any:
+        if space := (variables := self.layout.variables).space:
+            point = space.collect_active(read_value)
+        else:
+            point = variables.from_json(list(map(read_value, variables.names)))
         try:
             self.codec.encode(point, "The row", is_evaluated=True)
         except InputError as error:

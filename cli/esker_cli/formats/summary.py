@@ -148,10 +148,12 @@ def _describe_front(result: Result, problem: ProblemView, is_whole: bool) -> dic
         heading += f", of which {len(order)} are shown; --json and `esker export --front` list all"
     scales = np.ptp(result.fun, axis=0)
     scales = np.where(scales > 0, 100 * scales, math.inf).tolist()
-    rows = [[*(result.objectives or ()), *_format_coordinates(result.x[0], problem)]]
+    names = list(problem.space or _format_coordinates(result.x[0], problem))
+    rows = [[*(result.objectives or ()), *names]]
     for index in order:
         values = map(format_number, result.fun[index].tolist(), scales, strict=True)
-        rows.append([*values, *_format_coordinates(result.x[index], problem).values()])
+        cells = _format_coordinates(result.x[index], problem)
+        rows.append([*values, *(cells.get(name, "") for name in names)])
     return {
         "Front": "\n".join([heading, *_align_columns(rows)]),
         "Hypervolume": format_number(result.hypervolume),

@@ -62,11 +62,12 @@ def parse_initial(
     objective_names: Sequence[str],
 ) -> InitialData:
     """Return the rows that did not fail, and the reason for skipping each of the others."""
-    variables = dict(space or dict.fromkeys(create_variable_names(dimension), Float()))
+    variables = space or Space(dict.fromkeys(create_variable_names(dimension), Float()))
     # An export prefixes "x." to a variable that has the name of one of its own columns.
     aliases = {f"x.{name}": name for name in variables}
     value_columns = list(objective_names or ["value"])
-    required = [*aliases, *value_columns]
+    conditional = [f"x.{name}" for name in space.conditions] if space else []
+    required = [*(column for column in aliases if column not in conditional), *value_columns]
     header = find_table(source, sheets, Schema(required, aliases=aliases)).header
     is_export = EXPORT_COLUMNS.issubset(header)
     # The numbered columns of an export repeat its column "constraints", or are outputs.
@@ -78,7 +79,7 @@ def parse_initial(
     }
     real_valued = [f"x.{name}" for name, kind in variables.items() if isinstance(kind, Float)]
     real_valued += [*value_columns, *limits, *unnamed_columns]
-    optional = [*limits, *unnamed_columns, *(["info"] if is_export else [])]
+    optional = [*conditional, *limits, *unnamed_columns, *(["info"] if is_export else [])]
     table = find_table(source, sheets, Schema(required, optional, real_valued, aliases))
 
     skipped_rows: dict[int, str] = {}
@@ -89,10 +90,7 @@ def parse_initial(
             skipped_rows[row.number] = reason
             continue
         try:
-            point = {
-                name: table.parse_variable(row, f"x.{name}", name, v)
-                for name, v in variables.items()
-            }
+            point = _parse_point(table, row, variables)
         except UnknownOptionError:
             if not is_export:  # in an export it is a removed option, elsewhere a likely typo
                 raise
@@ -117,6 +115,12 @@ def parse_initial(
         message = f"{source} has no column {names}, so the start may violate that constraint."
         click.echo(f"Warning: {message}", err=True)
     return data
+
+
+def _parse_point(table: Table, row: Row, space: Space) -> dict[str, Any]:
+    """A conditional variable may have no column."""
+    row = row._replace(cells={f"x.{name}": "" for name in space.conditions} | row.cells)
+    return space.collect_active(lambda n: table.parse_variable(row, f"x.{n}", n, space[n]))
 
 
 def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> dict[str, Any]:

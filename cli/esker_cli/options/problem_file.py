@@ -50,7 +50,7 @@ KEY_TYPES: dict[str, tuple[type, ...]] = {
     "variables": (dict,),
     "objectives": (int, dict),
 }
-VARIABLE_KEYS = ("bounds", "log", "integer", "step", "choices", "start", "sigma0")
+VARIABLE_KEYS = ("bounds", "log", "integer", "step", "choices", "when", "start", "sigma0")
 TYPE_DESCRIPTIONS = {
     int: "an integer",
     float: "a number",
@@ -129,8 +129,9 @@ def _parse_variables(table: dict[str, Any], options: dict[str, Any]) -> None:
                         "Remove one."
                     )
                 options[option][name] = fields.pop(key)
+        when = fields.pop("when", None)
         try:
-            variables[name] = _parse_variable(fields)
+            variables[name] = attrs.evolve(_parse_variable(fields), when=when)
         except InputError as error:
             raise InputError(f"The variable {name}: {error}") from None
     options["space"] = Space(variables)

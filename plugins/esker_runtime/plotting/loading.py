@@ -20,6 +20,11 @@ def build_dataset(table: StoreTable) -> Dataset:
     points = np.empty((len(rows), len(variables)), order="F")
     for index, (name, column) in enumerate(layout.variable_columns.items()):
         points[:, index] = _encode_cells(table, name, table.rows[column][rows])
+    if (space := layout.variables.space) and space.conditions:  # the cell None may be an option
+        cells = table.rows[list(layout.variable_columns.values())][rows].tolist()
+        for point, row in zip(points, cells, strict=True):
+            active = space.collect_active(dict(zip(space, row, strict=True)).get)
+            point[[name not in active for name in space]] = np.nan
     names = layout.objective_columns | layout.output_columns | layout.constraint_columns
     labels = {column: name for name, column in names.items()}
     objectives = [
@@ -42,12 +47,14 @@ def locate_design(table: StoreTable, data: Dataset, x: Any, value: float) -> Des
     if not len(rows := data.find_rows("feasible", "infeasible")):
         return None
     variables = table.layout.variables
-    cells = [x[name] for name in variables.names] if variables.space else variables.to_cells(x)
-    pairs = zip(variables.names, cells, strict=True)
-    point = np.array([_encode_cells(table, name, [cell])[0] for name, cell in pairs], float)
+    named = x if variables.space else dict(zip(variables.names, variables.to_cells(x), strict=True))
+    cells = [
+        _encode_cells(table, n, [named[n]])[0] if n in named else None for n in variables.names
+    ]
+    point = np.array(cells, float)
     distances = np.zeros(len(rows))
     with np.errstate(all="ignore"):  # a run may have diverged
-        for values, center in zip(data.points.T, point, strict=True):
+        for values, center in zip(np.nan_to_num(data.points.T), np.nan_to_num(point), strict=True):
             distances += abs(values[rows] - center) / (np.ptp(values) or 1)
         errors = abs(data.objectives[0].values[rows] - value)
     return Design(point, int(rows[np.lexsort((errors, distances))[0]]))
@@ -68,7 +75,7 @@ def _describe_variables(table: StoreTable) -> list[Variable]:
 
 def _encode_cells(table: StoreTable, name: str, cells: Any) -> Any:
     indices = table.layout.variables.option_indices.get(name)
-    return cells if indices is None else [indices[repr(cell)] for cell in cells]
+    return cells if indices is None else [indices.get(repr(cell), np.nan) for cell in cells]
 
 
 def _split_vector_output(name: str, limit: Mapping[str, float], infos: Any) -> list[Output]:

@@ -168,7 +168,10 @@ def _describe_effects(
 ) -> Section:
     outputs = [*data.objectives, *(row.output for row in constraints)][:MAX_MODELLED_OUTPUT_COUNT]
     section: Section = {"output_count": len(data.objectives) + len(constraints)}
-    indices = [j for j, variable in enumerate(data.variables) if variable.lower < variable.upper]
+    has_values = ~np.isnan(data.points).all(axis=0)
+    indices = [
+        j for j, each in enumerate(data.variables) if each.lower < each.upper and has_values[j]
+    ]
     try:
         local = fit_local_model(data, design, outputs, is_noisy=estimate is not None)
     except ModelUnavailableError as error:

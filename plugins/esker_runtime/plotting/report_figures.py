@@ -208,11 +208,12 @@ def _spans_decades(values: Vector) -> bool:
 
 
 def _create_axis(variable: Variable, values: Vector) -> tuple[Variable, Vector]:
-    values = np.nan_to_num(values).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    values = values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)  # NaN leaves a gap in its line
     if variable.is_log:
-        values = np.maximum(values, values[values > 0].min())
+        values = np.maximum(values, values[values > 0].min(initial=MAX_MAGNITUDE))
     limits = (variable.lower, variable.upper)
-    lower, upper = limits if np.isfinite(limits).all() else (values.min(), values.max())
+    extremes = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    lower, upper = limits if np.isfinite(limits).all() else extremes
     label = shorten_label(variable.name, 20)
     return variable._replace(name=label, lower=lower, upper=upper), values
 

@@ -43,6 +43,7 @@ def list_variables(data: Dataset, design: Design, errors: Sequence[float]) -> li
             "bound": variable.find_active_bound(value),
         }
         for variable, value, error in zip(data.variables, design.point, errors, strict=True)
+        if not math.isnan(value)
     ]
 
 
@@ -120,7 +121,7 @@ def list_front_rows(data: Dataset, rows: Rows, variable_count: int) -> list[list
 
 
 def format_point(variables: Sequence[Variable], point: Vector) -> str:
-    pairs = zip(variables, point, strict=False)
+    pairs = (pair for pair in zip(variables, point, strict=False) if not math.isnan(pair[1]))
     return ", ".join(f"{variable.name} = {_format_value(variable, x)}" for variable, x in pairs)
 
 
@@ -138,6 +139,8 @@ def find_correlated_pairs(history: Mapping[str, Any]) -> list[tuple[str, str, fl
 
 
 def _format_value(variable: Variable, value: float) -> str:
+    if math.isnan(value):  # it is inactive
+        return ""
     if variable.options:
         return variable.options[int(value)]
     if variable.step:
