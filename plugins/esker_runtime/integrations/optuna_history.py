@@ -1,7 +1,8 @@
 """What the finished trials of an Optuna study imply: search space, values and constraints."""
 
 import math
-from collections import Counter
+from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from esker_runtime.problem.evaluation import Evaluation
 RECENT_TRIAL_COUNT = 10
 MIN_STABLE_TRIAL_COUNT = 5
 EXTRAPOLATION_PAUSE_TRIAL_COUNT = 50
+MAX_PARENT_LEVEL_COUNT = 10  # the values of a wider integer would explain any absence by chance
+
+type Condition = dict[str, set[float | None]]  # by parent, its values in Optuna's internal form
 
 
 class TrialHistory:
@@ -27,9 +31,12 @@ class TrialHistory:
         self.min_intermediate_values: dict[int, float] = {}  # by step, over the complete trials
         self.min_extrapolated_number = 0
         self.fingerprints: dict[int, tuple[Any, ...]] = {}  # of two trials, by number
-        self.distributions: dict[str, Any] = {}  # of the latest complete trial
-        self.change_counts: Counter[str] = Counter()  # of each parameter's distribution
-        self.last_change_indices: dict[str, int] = {}  # into `complete_trials`
+        self.distributions: dict[str, Any] = {}  # the latest, in the order of first appearance
+        self.levels: list[dict[str, float | None]] = []  # by complete trial; None if no parent
+        self.conditions: dict[str, Condition | None] = {}  # None if no condition fits the trials
+        # By parameter, the indices into `complete_trials` at which it has changed.
+        self.range_changes = defaultdict[str, list[int]](list)
+        self.presence_changes = defaultdict[str, list[int]](list)
 
     def matches_study(self, study: Any, trials: list[Any]) -> bool:
         """Names and ids are reused between studies, so the trials are compared too."""
@@ -54,26 +61,19 @@ class TrialHistory:
         return finished
 
     def get_search_space(self) -> dict[str, Any]:
-        """Return the distributions that are stable in the latest complete trials.
-
-        Each change lengthens the required streak, so conditional parameters cause few restarts.
-        """
+        """Return the distributions that are stable in the latest complete trials."""
         return {
-            name: distribution
-            for name, distribution in self.distributions.items()
-            if not distribution.single()
-            and len(self.complete_trials) - self.last_change_indices.get(name, 0)
-            >= MIN_STABLE_TRIAL_COUNT * self.change_counts[name]
+            n: d for n, d in self.distributions.items() if not d.single() and self._is_stable(n)
         }
 
     def get_fixed_params(self, search_space: dict[str, Any]) -> dict[str, Any]:
         """Return the values that a wrapping sampler has removed from `search_space` and fixed."""
-        params = [trial.params for trial in self.complete_trials[-2:]]
-        return {
-            name: params[-1][name]
-            for name in self.get_search_space()
-            if name not in search_space and params[0].get(name) == params[-1][name]
-        }
+        fixed_params = {}
+        for name in self.get_search_space().keys() - search_space.keys():
+            values = (t.params[name] for t in reversed(self.complete_trials) if name in t.params)
+            if (value := next(values)) == next(values, value):
+                fixed_params[name] = value
+        return fixed_params
 
     def has_all_constraints(self, trial: Any) -> bool:
         return not self.constraint_names or trial.constraints.keys() >= set(self.constraint_names)
@@ -90,13 +90,50 @@ class TrialHistory:
         row = [constraints.get(name, default) for name in self.constraint_names]
         return Evaluation(values if len(values) > 1 else values[0], row)
 
+    def _is_stable(self, name: str) -> bool:
+        """Each change lengthens the required streak, so erratic parameters cause few restarts."""
+        changes = self.range_changes[name]
+        if not self.conditions[name]:
+            if name not in self.levels[-1]:
+                return False
+            changes = sorted(changes + self.presence_changes[name])
+        return not changes or len(self.levels) - changes[-1] >= MIN_STABLE_TRIAL_COUNT * len(
+            changes
+        )
+
+    def _infer_condition(self, name: str) -> Condition | None:
+        """Return values of few earlier parameters that select exactly the trials with `name`."""
+        rows, earlier_names = self.levels, takewhile(name.__ne__, self.distributions)
+        present = [row for row in rows if name in row]
+        seen = {parent: {row.get(parent) for row in present} for parent in earlier_names}
+        condition = {parent: levels for parent, levels in seen.items() if None not in levels}
+        absent = [row for row in rows if name not in row]
+        # The trials before its first appearance may have had another objective.
+        old_count = rows.index(present[0])
+        if any(_is_satisfied(condition, row) for row in absent[old_count:]):
+            return None
+        absent = [row for row in absent if not _is_satisfied(condition, row)]
+        for parent in list(condition):  # the nearest parent is the most probable, so it is last
+            others = {other: levels for other, levels in condition.items() if other != parent}
+            if not any(_is_satisfied(others, row) for row in absent):
+                condition = others
+        return condition
+
     def _add_complete_trial(self, trial: Any) -> None:
-        if self.complete_trials and trial.distributions != self.distributions:
-            for name in trial.distributions.keys() | self.distributions.keys():
-                if trial.distributions.get(name) != self.distributions.get(name):
-                    self.change_counts[name] += 1
-                    self.last_change_indices[name] = len(self.complete_trials)
-        self.distributions = trial.distributions
+        index, previous = len(self.levels), self.levels[-1] if self.levels else trial.params
+        for name in trial.params.keys() ^ previous.keys():
+            self.presence_changes[name].append(index)
+        for name, distribution in trial.distributions.items():
+            if self.distributions.get(name, distribution) != distribution:
+                self.range_changes[name].append(index)
+        self.distributions |= trial.distributions
+        row = {n: _get_level(each, trial.params[n]) for n, each in trial.distributions.items()}
+        self.levels.append(row)
+        for name in self.distributions:
+            old = self.conditions.get(name)
+            is_refuted = old is not None and _is_satisfied(old, row) != (name in row)
+            if is_refuted or name not in self.conditions:
+                self.conditions[name] = self._infer_condition(name)
         self.complete_trials.append(trial)
         self.constraint_names = sorted({*self.constraint_names, *trial.constraints})
         minima = self.min_intermediate_values
@@ -123,6 +160,19 @@ class TrialHistory:
                 if 0 < slope < math.inf:
                     return float(mean[1] + slope * (value - mean[0]))
         return float(np.max([value, *table[:, 1]]))
+
+
+def _get_level(distribution: Any, value: Any) -> float | None:
+    """Return None unless the parameter is a category or a small integer, which can be a parent."""
+    is_parent = hasattr(distribution, "choices") or (
+        isinstance(step := distribution.step, int)
+        and distribution.high - distribution.low < MAX_PARENT_LEVEL_COUNT * step
+    )
+    return distribution.to_internal_repr(value) if is_parent and not distribution.single() else None
+
+
+def _is_satisfied(condition: Condition, row: dict[str, float | None]) -> bool:
+    return all(row.get(parent) in levels for parent, levels in condition.items())
 
 
 def _get_fingerprint(trial: Any) -> tuple[Any, ...]:

@@ -23,10 +23,11 @@ OPTION_NAMES = ("x0", "sigma0", "popsize", "noise", "workers", "budget")
 
 
 class OptunaSampler(BaseSampler):
-    """An Optuna sampler that optimises the parameters that the complete trials share.
+    """An Optuna sampler that optimises the parameters of the complete trials.
 
-    The other parameters are sampled uniformly. Existing trials give a warm start, and the search
-    restarts after it has converged.
+    A parameter that appears only for some values of earlier categories or small integers is a
+    conditional variable. Any other parameter that only some trials have is sampled uniformly.
+    Existing trials give a warm start, and the search restarts after it has converged.
 
     Parameters
     ----------

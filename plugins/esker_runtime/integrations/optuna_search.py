@@ -44,6 +44,7 @@ class SearchProblem(NamedTuple):
     distributions: dict[str, Any]
     fixed_params: dict[str, Any]
     constraint_names: list[str]
+    conditions: dict[str, dict[str, list[int]]]  # the `when` of each parameter
 
 
 class StudySearch:
@@ -55,7 +56,8 @@ class StudySearch:
         self.local_numbers: set[int] = set()  # of the trials that this instance sampled
         self.last_external_number = -1
         self.startup_count = 0
-        self.problem = SearchProblem({}, {}, [])
+        self.problem = SearchProblem({}, {}, [], {})
+        self.space: Space  # of `problem`
         self.optimizer: Optimizer | None = None
         self.pending: dict[int, IssuedPoint] = {}  # by trial number
         self.unused: list[IssuedPoint] = []  # issued to trials that evaluated other points
@@ -83,11 +85,14 @@ class StudySearch:
     def sample_params(
         self, number: int, distributions: dict[str, Any], seed: int
     ) -> dict[str, Any]:
-        history = self.history
-        fixed_params = history.get_fixed_params(distributions)
-        problem = SearchProblem(distributions, fixed_params, history.constraint_names)
+        problem = self._define_problem(distributions)
+        if not (distributions := problem.distributions):
+            return {}
         if problem != self.problem:
             self.problem, self.optimizer = problem, None
+            self.space = Space(
+                {n: create_variable(d, problem.conditions[n]) for n, d in distributions.items()}
+            )
         if self.optimizer is None or self.optimizer.done:
             observations = self._get_observations()
             if self.last_external_number >= 0 and self.startup_count < self._min_trial_count:
@@ -101,6 +106,26 @@ class StudySearch:
     def _min_trial_count(self) -> int:
         """The number of trials from which a warm start can estimate the scales."""
         return 3 * len(self.problem.distributions) + 10
+
+    def _define_problem(self, distributions: dict[str, Any]) -> SearchProblem:
+        """Omit a conditional parameter unless each parent is searched, or fixed to activate it."""
+        history, fixed_params = self.history, self.history.get_fixed_params(distributions)
+        conditions: dict[str, dict[str, list[int]]] = {}
+        for name in [n for n in history.distributions if n in distributions or n in fixed_params]:
+            when: dict[str, list[int]] = {}
+            for parent, levels in (history.conditions[name] or {}).items():
+                each = history.distributions[parent]
+                values = [v for v in map(each.to_external_repr, levels) if contains_value(each, v)]
+                if parent not in conditions or (
+                    parent in fixed_params and fixed_params[parent] not in values
+                ):
+                    break
+                own = {parent: sorted(encode_value(each, value) for value in values)}
+                when = (conditions[parent] if parent in fixed_params else own) | when
+            else:
+                conditions |= {name: when} if all(when.values()) else {}
+        searched = {name: each for name, each in distributions.items() if name in conditions}
+        return SearchProblem(searched, fixed_params, history.constraint_names, conditions)
 
     def _issue_point(self, optimizer: Optimizer, number: int) -> dict[str, Any] | None:
         # A trial that never finishes must not block its generation indefinitely.
@@ -129,8 +154,10 @@ class StudySearch:
             optimizer.inject(observation.point, observation.evaluation)
 
     def _encode_trial(self, trial: Any) -> Observation | None:
-        point = encode_point(self.problem.distributions, trial.params)
-        if point is None or not self.problem.fixed_params.items() <= trial.params.items():
+        point = encode_point(self.problem.distributions, self.space, trial.params)
+        fixed_params = self.problem.fixed_params
+        inactive = {name: v for name, v in fixed_params.items() if self.history.conditions[name]}
+        if point is None or not fixed_params.items() <= (inactive | trial.params).items():
             return None
         return Observation(trial.number, point, self.history.create_evaluation(trial))
 
@@ -159,18 +186,14 @@ class StudySearch:
         point: dict[str, Any] = next(
             (each for each in candidates if self._get_key(each) not in keys), candidates[-1]
         )
-        is_x0_evaluated = any(x0.items() <= each.point.items() for each in observations)
+        is_x0_evaluated = any(x0.items() <= (x0 | each.point).items() for each in observations)
         return point if is_x0_evaluated or self.startup_count > 1 else point | x0
 
     def _start_optimizer(self, observations: list[Observation], seed: int) -> Optimizer:
         self.pending, self.unused, self.cache = {}, [], {}
-        trials = self.history.complete_trials
-        if not self.options.get("noise"):
-            self.cache = {
-                self._get_key(each.point): each.evaluation
-                for each in observations
-                if len(trials[-1].params) == len(each.point) + len(self.problem.fixed_params)
-            }
+        names = {*self.problem.distributions, *self.problem.fixed_params}
+        if not self.options.get("noise") and names.issuperset(self.history.levels[-1]):
+            self.cache = {self._get_key(each.point): each.evaluation for each in observations}
         options = self.options | {"x0": self._encode_x0(), "sigma0": self._encode_sigma0()}
         options["objectives"] = len(self.history.signs)
         if options["sigma0"] is None and self.options["strategy"].chooser is None:
@@ -182,15 +205,16 @@ class StudySearch:
             options["initial"] = [o for o in observations if o.number in self.local_numbers]
         elif len(observations) > self._min_trial_count:
             options["initial"] = observations
-        return self._create_optimizer(seed, **options)
+        elif self.space.conditions:  # each discovered branch restarts the search
+            return self._create_optimizer(seed, keeps_x0=True, initial=observations, **options)
+        return self._create_optimizer(seed, keeps_x0=False, **options)
 
-    def _create_optimizer(self, seed: int, **options: Any) -> Optimizer:
+    def _create_optimizer(self, seed: int, keeps_x0: bool = False, **options: Any) -> Optimizer:
         if observations := options.pop("initial", None):
             _, points, evaluations = map(list, zip(*observations, strict=True))
-            options |= {"initial": (points, evaluations), "x0": None}
-        variables = {name: create_variable(d) for name, d in self.problem.distributions.items()}
+            options |= {"initial": (points, evaluations), "x0": keeps_x0 and options["x0"]}
         options["x0"] = options["x0"] or None
-        return Optimizer(space=Space(variables), seed=seed, **options)
+        return Optimizer(space=self.space, seed=seed, **options)
 
     def _encode_x0(self) -> dict[str, Any]:
         distributions, x0 = self.problem.distributions, self._get_option_by_name("x0")
@@ -213,12 +237,12 @@ class StudySearch:
     def _get_option_by_name(self, option: str) -> dict[str, Any]:
         values = self.options.get(option) or {}
         for name in values.keys() - self.history.distributions.keys():
-            message = '%s has the parameter "%s", which the latest complete trial does not have.'
+            message = '%s has the parameter "%s", which no complete trial has yet.'
             logging.getLogger("esker").warning(message, option, name)
         return {name: v for name, v in values.items() if name in self.problem.distributions}
 
     def _get_key(self, point: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(point[name] for name in sorted(point))
+        return tuple(sorted(point.items()))
 
 
 def _choose_step_sizes(distributions: dict[str, Any], x0: dict[str, Any]) -> dict[str, float]:
@@ -238,14 +262,15 @@ def _draw_step_sizes(
 
     A log-uniform factor keeps the steps from collapsing on a slope or stalling near the optimum.
     """
-    numeric = {name: each for name, each in distributions.items() if not hasattr(each, "choices")}
+    numeric = {n: distributions[n] for n in ranked[0] if not hasattr(distributions[n], "choices")}
     if len(ranked) < 3 or not numeric:
         return {}
     limits = [
         {n: encode_value(d, getattr(d, side)) for n, d in numeric.items()}
         for side in ("low", "high")
     ]
-    table = np.array([[point[n] for n in numeric] for point in [*limits, *ranked[:5]]], dtype=float)
+    points = [*limits, *(ranked[0] | point for point in ranked[:5])]
+    table = np.array([[point[n] for n in numeric] for point in points], dtype=float)
     is_log = [each.log for each in numeric.values()]
     table[:, is_log] = np.log(table[:, is_log])
     widths = table[1] - table[0]

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
-from esker_runtime.problem.space import Choice, Float, Int
+from esker_runtime.problem.space import Choice, Float, Int, Space
 
 MAX_INT = 10**15  # the limit of `esker.Int`
 
 
-def create_variable(distribution: Any) -> Choice | Float | Int:
+def create_variable(distribution: Any, when: dict[str, Any]) -> Choice | Float | Int:
     if hasattr(distribution, "choices"):
-        return Choice(range(len(distribution.choices)))
+        return Choice(range(len(distribution.choices)), when=when)
     low, high = (encode_value(distribution, v) for v in (distribution.low, distribution.high))
     variable_type = Float if distribution.step is None or high > MAX_INT else Int
-    return variable_type(low, high, distribution.log)
+    return variable_type(low, high, distribution.log, when=when)
 
 
 def encode_value(distribution: Any, value: Any) -> Any:
@@ -36,15 +36,21 @@ def decode_value(distribution: Any, encoded: Any) -> Any:
     return min(max(value, distribution.low), distribution.high)
 
 
-def encode_point(distributions: dict[str, Any], params: dict[str, Any]) -> dict[str, Any] | None:
-    """Return None if `params` lacks a parameter or has a value outside its distribution."""
-    if all(n in params and contains_value(d, params[n]) for n, d in distributions.items()):
-        return {name: encode_value(each, params[name]) for name, each in distributions.items()}
-    return None
+def encode_point(
+    distributions: dict[str, Any], space: Space, params: dict[str, Any]
+) -> dict[str, Any] | None:
+    """Return None if an active parameter is not in `params`, or is outside its distribution."""
+    encoded = {
+        name: encode_value(each, params[name])
+        for name, each in distributions.items()
+        if name in params and contains_value(each, params[name])
+    }
+    point = space.collect_active(encoded.get)
+    return point if point.keys() <= encoded.keys() else None
 
 
 def decode_point(distributions: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
-    return {name: decode_value(each, point[name]) for name, each in distributions.items()}
+    return {name: decode_value(distributions[name], value) for name, value in point.items()}
 
 
 def contains_value(distribution: Any, value: Any) -> bool:

@@ -276,3 +276,53 @@ def test_running_trials_do_not_block_the_search():
     objective(study.ask())  # it is never told
     study.optimize(objective, 100)
     assert study.best_value < 1e-2
+
+
+def evaluate_conditional_objective(trial):
+    value = (trial.suggest_float("c", -5, 5) - 1) ** 2
+    if trial.suggest_categorical("model", ["linear", "tree", "net"]) == "linear":
+        return value + 3
+    if trial.params["model"] == "tree":
+        return value + 2 + abs(trial.suggest_int("depth", 1, 30) - 7) / 30
+    if trial.suggest_categorical("solver", ["sgd", "adam"]) == "sgd":
+        return value + 1 + trial.suggest_float("momentum", 0, 1)
+    return value + (trial.suggest_float("beta", 0, 1) - 0.8) ** 2
+
+
+@pytest.mark.parametrize(("strategy", "trial_count"), [("auto", 150), ("cma", 400)])
+def test_nested_conditional_parameters_are_optimized(strategy, trial_count):
+    (study := create_study(strategy)).optimize(evaluate_conditional_objective, trial_count)
+    expected = {"c": 1, "model": "net", "solver": "adam", "beta": 0.8}
+    assert study.best_params == pytest.approx(expected, abs=0.003)
+    assert study.sampler._search.space.conditions["beta"] == {"model": [2], "solver": [1]}
+
+
+def test_small_integer_can_be_a_parent():
+    def objective(trial):
+        count = trial.suggest_int("count", 1, 3)
+        return sum((trial.suggest_float(f"w{j}", 0, 1) - 0.3) ** 2 - 1 for j in range(count))
+
+    (study := create_study()).optimize(objective, 80)
+    assert study.best_value == pytest.approx(-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("fixed", [{"model": "tree"}, {"solver": "sgd"}])
+def test_parent_of_conditional_parameter_can_be_fixed(fixed):
+    (study := create_study()).optimize(evaluate_conditional_objective, 30)
+    study.sampler = optuna.samplers.PartialFixedSampler(fixed, study.sampler)
+    study.optimize(evaluate_conditional_objective, 70)
+    best_value = min(trial.value for trial in study.trials[30:])
+    assert best_value == pytest.approx(2 if "model" in fixed else 1, abs=0.01)
+
+
+def test_short_jobs_and_dependence_on_a_float_are_supported():
+    def objective(trial):
+        value = evaluate_conditional_objective(trial)
+        return value + (trial.suggest_float("extra", 0, 0.1) if trial.params["c"] > 1 else 0)
+
+    study = create_study()
+    for _ in range(10):
+        study.sampler = esker.OptunaSampler(seed=1)
+        study.optimize(objective, 4)
+    study.optimize(objective, 40)
+    assert study.best_value < 2.2
