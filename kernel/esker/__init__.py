@@ -5,6 +5,7 @@ from esker.composition.composition import Composition, compose
 from esker.composition.registry import register
 from esker.composition.schedule import Condition, Phase
 from esker.composition.slots import Slot, SlotFacts
+from esker.core.discovery import call_hook, declare_hook
 from esker.core.distribution import Distribution, InitialDistribution
 from esker.core.domain import Bounds, ConstraintLayout, Domain, IntegerGrid, LinearConstraints, clip
 from esker.core.hookspecs import hookimpl
@@ -109,9 +110,11 @@ __all__ = [
     "StoreError",
     "Vector",
     "Weights",
+    "call_hook",
     "clip",
     "compose",
     "compute_default_popsize",
+    "declare_hook",
     "fields",
     "hookimpl",
     "minimize",

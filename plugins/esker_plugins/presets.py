@@ -2,7 +2,7 @@
 
 from copy import replace
 
-from esker import Composition
+from esker import Composition, Phase
 from esker_plugins.evolution.boundaries.folding import Clip
 from esker_plugins.evolution.boundaries.transform import SmoothTransform
 from esker_plugins.evolution.constraints.lagrangian import AugmentedLagrangian
@@ -43,9 +43,12 @@ from esker_plugins.evolution.terminators.values import EqualValues, TolFun
 from esker_plugins.multiobjective.como import Como
 from esker_plugins.multiobjective.mo_cma import MoCma
 from esker_plugins.multiobjective.portfolio import ParetoPortfolio
+from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
+from esker_plugins.proposers.bayesian.search import BayesianSearch
 from esker_plugins.proposers.coordinates import SeparableSearch
 from esker_plugins.proposers.multistart_bfgs import MultistartBfgs
 from esker_plugins.proposers.trust_region.proposer import TrustRegion
+from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.scheduling.cache import EvaluationCache
 from esker_plugins.scheduling.chooser import Chooser
 from esker_plugins.scheduling.projection import LinearProjection
@@ -240,6 +243,18 @@ COMO_CMA = replace(
     multiobjective=Como(),
 )
 
+BAYESIAN_PARTS = frozendict(
+    design=LatinHypercube(), regression=GaussianProcess(), acquisition=ExpectedImprovement()
+)
+BAYESIAN = replace(
+    CMA,
+    reference="Jones, Schonlau and Welch, Efficient global optimization (1998)",
+    phases=(Phase("global_search"),),
+    global_search=BayesianSearch(),
+    **BAYESIAN_PARTS,
+    cache=EvaluationCache(),
+    chooser=Chooser(),
+)
 AUTO = replace(
     LQ_CMA,
     reference="esker's default: model-based search, BFGS and lq-cma, chosen for the problem",
@@ -249,6 +264,8 @@ AUTO = replace(
     sweep=SeparableSearch(),
     opening=MultistartBfgs(),
     model=TrustRegion(),
+    global_search=BayesianSearch(min_gain=3e-3),
+    **BAYESIAN_PARTS,
     cache=EvaluationCache(),
     recommender=MeanRecommender(fit=True),
     chooser=Chooser(),
@@ -279,5 +296,6 @@ PRESETS = {
     "lq-cma": LQ_CMA,
     "mo-cma": MO_CMA,
     "como-cma": COMO_CMA,
+    "bayesian": BAYESIAN,
     "auto": AUTO,
 }

@@ -87,10 +87,10 @@ class Composition:
 
     @cached_property
     def loop_parts(self) -> dict[str, Any]:
-        """The parts that are not layers, by a key such as "sampler" or "terminator.name"."""
+        """The parts of the loop, by a key such as "sampler" or "terminator.name"."""
         parts, slots = dict[str, Any](), registry.slots
         for slot, part in self.slot_parts:
-            if not slots[slot].is_layer:
+            if slots[slot].is_in_loop:
                 key = f"{slot}.{get_part_name(slot, part)}" if slots[slot].allows_multiple else slot
                 while key in parts:
                     key += "_"

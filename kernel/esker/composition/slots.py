@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from esker.core.discovery import COMMON_ARGUMENTS, HOOK_SPECS
 from esker.core.domain import ConstraintLayout, Domain
 
 # The kinds under which compositions, schedules and conditions are registered.
@@ -37,6 +38,10 @@ class Slot(NamedTuple):
     def is_layer(self) -> bool:
         """Whether its part works outside of the loop. It may then implement `wrap_search`."""
         return self.hook in LAYER_HOOKS
+
+    @property
+    def is_in_loop(self) -> bool:
+        return HOOK_SPECS[self.hook].common_arguments == COMMON_ARGUMENTS
 
     def accepts_hooks(self, hooks: Collection[str]) -> bool:
         return self.hook in hooks or (self.is_layer and "wrap_search" in hooks)

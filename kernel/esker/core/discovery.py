@@ -35,6 +35,19 @@ def add_hookspec(function: Any, common_arguments: tuple[str, ...] = COMMON_ARGUM
     HOOK_SPECS[code.co_name] = HookSpec(function, arguments, is_firstresult, common_arguments)
 
 
+def declare_hook[F](function: F) -> F:
+    """Declare a hook for a `Slot` of your own, whose part a proposer calls with `call_hook`."""
+    add_hookspec(hookspecs.hookspec(function), ())
+    return function
+
+
+def call_hook(part: Any, hook: str, /, **arguments: Any) -> Any:
+    """Call the part's implementation of `hook` with the arguments that it names."""
+    for impl in find_hook_implementations(type(part)).get(hook, ()):
+        return getattr(part, impl.method)(*map(arguments.__getitem__, impl.arguments))
+    return None
+
+
 for candidate in vars(hookspecs).values():
     if hasattr(candidate, "esker_spec"):
         add_hookspec(candidate)

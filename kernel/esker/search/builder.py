@@ -12,7 +12,7 @@ from esker.composition.registry import registry
 from esker.composition.schedule import Phase, ScheduledPart, format_label
 from esker.composition.slots import PROPOSER
 from esker.composition.validation import round_up_popsize
-from esker.core.discovery import find_hook_implementations
+from esker.core.discovery import call_hook, find_hook_implementations
 from esker.core.dispatch import RandomStreams
 from esker.core.loop import Loop
 from esker.core.state import State
@@ -52,7 +52,7 @@ class SearchBuilder:
             order = registry.slots[slot].order
             part = self.layer_parts[slot] = copy.deepcopy(context.composition.slots[slot])
             inner = attrs.evolve(context, max_order=order, rng=self.streams[slot])
-            search = context.searches[order] = _call_hook(part, "wrap_search", inner)[0]
+            search = context.searches[order] = call_hook(part, "wrap_search", inner=inner)
         else:
             search = self._create_loop_search(context)
         return search
@@ -127,14 +127,8 @@ def compute_default_popsize(n: int) -> int:
 
 def choose_popsize(composition: Composition, n: int) -> int:
     parts = [part for _, part in composition.slot_parts]
-    preferences = [*_call_hook(part, "default_popsize", n) for part in parts]
+    preferences = filter(None, (call_hook(part, "default_popsize", n=n) for part in parts))
     return round_up_popsize(parts, max(preferences, default=compute_default_popsize(n)))
-
-
-def _call_hook(part: Any, hook: str, argument: Any) -> list[Any]:
-    """Call a hook that precedes the loop, and takes at most one argument."""
-    found = find_hook_implementations(type(part)).get(hook, ())
-    return [getattr(part, impl.method)(*[argument][: len(impl.arguments)]) for impl in found]
 
 
 def _copy_persistent_attributes(old_parts: dict[str, Any], parts: dict[str, Any]) -> None:

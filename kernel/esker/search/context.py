@@ -1,5 +1,6 @@
 """The facts of a run, as its layers and proposers receive them."""
 
+import copy
 from typing import Any
 
 import attrs
@@ -65,6 +66,12 @@ class SearchContext:
     def create_loop_context(self) -> SearchContext:
         """Return a context that starts the loop alone, without layers."""
         return attrs.evolve(self, max_order=1)
+
+    def copy_part(self, slot: str, default: Any) -> Any:
+        """Return a copy of the part in `slot`, which the result then lists as in use."""
+        part = copy.deepcopy(self.composition.slots.get(slot, default))
+        self.builder.layer_parts[slot] = part
+        return part
 
     def summarize(self) -> Start:
         """Return where the latest phase that has a summary is searching."""

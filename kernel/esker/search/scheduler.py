@@ -44,8 +44,9 @@ class Scheduler:
 
     @property
     def reports(self) -> list[SearchReport]:
-        """Those of the phases and their layers, the last phase's first."""
-        phases = [phase for phase in reversed(self.phases) if phase.is_started]
+        """Those of the current phases and their layers, the last phase's first."""
+        started, last = (p for p in reversed(self.phases) if p.is_started), self.last_phase
+        phases = [p for p in started if p is last or p.is_supervising or p.is_eligible()]
         sources = [*(phase.part, *phase.context.searches.values()) for phase in phases]
         reports = [getattr(s, "reports", None) or [getattr(s, "report", None)] for s in sources]
         return list(filter(None, [*group for group in reports]))

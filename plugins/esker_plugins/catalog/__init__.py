@@ -37,7 +37,10 @@ from esker_plugins.evolution.terminators import stagnation, steps, values
 from esker_plugins.multiobjective import como, mo_cma, portfolio
 from esker_plugins.presets import PRESETS
 from esker_plugins.proposers import coordinates, lbfgsb, multistart_bfgs
+from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
+from esker_plugins.proposers.bayesian.search import BayesianSearch
 from esker_plugins.proposers.trust_region.proposer import TrustRegion
+from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.scheduling import auto, cache, chooser, conditions, projection, recommendation
 
 PARTS = [
@@ -130,6 +133,10 @@ PARTS = [
     ("ipop", rules.IpopRestarts),
     ("bipop", rules.BipopRestarts),
     ("around-best", rules.RestartsAtBest),
+    # The parts of the Bayesian search
+    ("latin-hypercube", LatinHypercube),
+    ("gaussian-process", GaussianProcess),
+    ("expected-improvement", ExpectedImprovement),
     # Proposers
     ("evolution-strategy", LoopProposer),
     ("portfolio", portfolio.ParetoPortfolio),
@@ -138,6 +145,7 @@ PARTS = [
     ("separable", coordinates.SeparableSearch),
     ("bfgs", multistart_bfgs.MultistartBfgs),
     ("trust-region", TrustRegion),
+    ("bayesian", BayesianSearch),
     ("exact", cache.EvaluationCache),
     ("projection", projection.LinearProjection),
     ("by-facts", chooser.Chooser),

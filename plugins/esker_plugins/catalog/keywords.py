@@ -25,6 +25,7 @@ KEYWORDS: dict[str, tuple[str, ...]] = {
     "pgpe": ("PEPG", "parameter-exploring policy gradients", "neuroevolution"),
     "cmsa-es": ("CMSA", "self-adaptive ES"),
     "cr-fm-nes": ("FM-NES", "large-scale"),
+    "bayesian": ("Bayesian optimization", "Bayesian optimisation", "BO", "EGO", "kriging"),
     # Samplers and selectors
     "gaussian": ("normal",),
     "mirrored": ("antithetic", "symmetric sampling"),

@@ -2,6 +2,7 @@
 
 from esker import Slot
 from esker_plugins.evolution.noise.parent_reevaluation import ParentReevaluation
+from esker_plugins.proposers.bayesian import hookspecs  # noqa: F401 (it declares the hooks)
 
 SLOTS = {
     "constraint_handler": Slot(
@@ -40,6 +41,10 @@ SLOTS = {
         is_active=lambda facts: facts.domain.objective_count == 1,
         requirement="There is one objective.",
     ),
+    "design": Slot("sample_design", 316, "chooses the first points of the Bayesian search"),
+    "regression": Slot("fit_regression", 317, "models an output for the Bayesian search"),
+    "acquisition": Slot("score_candidates", 318, "scores the candidates of the Bayesian search"),
+    "global_search": Slot("propose_points", 319, "searches the whole space with a model of it"),
     "sweep": Slot("propose_points", 320, "interrupts the search to search along each variable"),
     "polish": Slot("propose_points", 330, "refines the best point at the end"),
     "recommender": Slot(

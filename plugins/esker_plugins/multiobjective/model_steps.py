@@ -12,9 +12,9 @@ from esker_plugins.multiobjective.indicators import (
 from esker_plugins.multiobjective.local_models import LocalModels
 from esker_plugins.multiobjective.working_front import Scaling
 from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
-from esker_plugins.proposers.trust_region.exploration import perturb_point
+from esker_plugins.space.search_space import SearchSpace
 
-CANDIDATE_COUNT = 150
+CANDIDATE_COUNT, PERTURBATION_COUNT = 150, 100
 CONFIDENCE_BOUND_FACTOR = 0.5  # standard deviations, because the best of many predictions is biased
 MAX_EXACT_CANDIDATE_COUNT = 8  # with more than two objectives
 EXTREME_WEIGHT = 1e-3  # of the other objectives, so that a minimiser is not weakly dominated
@@ -71,7 +71,7 @@ class StepChooser(NamedTuple):
         """Return the best of many large changes to a few variables, which can cross barriers."""
         models = self.models
         points = np.vstack(
-            [perturb_point(models.space, models.frame.center, 4, self.rng) for _ in range(3)]
+            [_perturb_point(models.space, models.frame.center, 4, self.rng) for _ in range(3)]
         )
         displacements = models.frame.encode_points(models.space, points)
         row = self._find_best_row(displacements, 0.0, is_constrained=True)[0]
@@ -106,3 +106,18 @@ class StepChooser(NamedTuple):
             rows = rows[np.argsort(-margins, kind="stable")[:MAX_EXACT_CANDIDATE_COUNT]]
         scores = compute_uncrowded_improvements(scaled[rows], self.front)
         return int(rows[scores.argmax()]), float(scores.max())
+
+
+def _perturb_point(
+    space: SearchSpace, point: Vector, scale: float, rng: np.random.Generator
+) -> Points:
+    """Return candidates that change a random subset of the variables (Regis and Shoemaker 2013)."""
+    n, shape = len(space.sigma0), (PERTURBATION_COUNT, len(point))
+    draws = rng.random(shape)
+    thresholds = np.maximum(1.5 * rng.random(PERTURBATION_COUNT) ** 2, draws.min(axis=1))
+    scales = scale * 10 ** rng.uniform(-1.3, 0, (PERTURBATION_COUNT, 1)) * space.sigma0
+    numbers = point[:n] + scales * rng.standard_normal((PERTURBATION_COUNT, n))
+    counts = np.array(space.category_counts, int)
+    labels = rng.integers(counts, size=(PERTURBATION_COUNT, len(counts)))
+    changed = np.hstack([numbers.clip(space.lower, space.upper), labels])
+    return space.round_points(np.where(draws <= thresholds[:, None], changed, point))

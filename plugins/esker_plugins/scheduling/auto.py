@@ -11,13 +11,19 @@ DEFAULT_SCHEDULE = (
     Phase("linear_constraints", mode="supervising"),
     Phase("chooser", mode="supervising"),
     Phase("cache", mode="supervising"),
-    Phase("recommender", mode="supervising"),
+    Phase("recommender", mode="supervising", requires="no-posterior"),
     # These interrupt the search.
     Phase("polish", mode="concurrent", after="search-ending"),
     Phase("proposer"),
     Phase("multiobjective", mode="concurrent"),
     Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),
-    # The search: local models, then gradients, then the evolution strategy.
+    # The search: a global model beside local ones, then gradients, then the evolution strategy.
+    Phase(
+        "global_search",
+        mode="concurrent",
+        requires=["model-is-applicable", "bounded", "one-output", "few-evaluations"],
+        after="global-search-due",
+    ),
     Phase(
         "model",
         requires="model-is-applicable",

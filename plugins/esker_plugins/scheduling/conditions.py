@@ -3,8 +3,12 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from esker import Condition, PhaseRun, SearchContext
+from esker_plugins.proposers.bayesian.cube import find_bounded_numbers
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
+from esker_plugins.space.search_space import SearchSpace
 
 # In evaluations per variable.
 SCALAR_MODEL_LIMIT = 50  # BFGS then finishes a smooth search with as few, in much less time
@@ -17,6 +21,7 @@ MIN_AVERAGING_COUNT = 100
 MAX_NOISY_MODEL_BUDGET = 800  # the evolution strategy needs more to average better than the model
 MAX_SMALL_DIMENSION = 6  # above it, BFGS reaches a high accuracy sooner than the model
 MAX_UNSUCCESSFUL_RESTART_COUNT = 8
+MAX_GLOBAL_COUNT = 200  # the time of a fit grows with the cube of its rows
 MAX_MODEL_BATCH_SIZE = 256
 MIN_POLISH_GRADIENT_COUNT = 5  # a small fraction of the budget might not allow one step
 
@@ -78,6 +83,19 @@ def is_budget_sufficient_for_gradients(phase: PhaseRun) -> bool:
     return n <= max_dimension and context.status.budget >= 3 * (n + 2) and is_batch_small
 
 
+@register_condition("bounded")
+def is_bounded(phase: PhaseRun) -> bool:
+    """The bounds of each variable are at most 100 sigma0 apart."""
+    return bool(find_bounded_numbers(phase.space).all())
+
+
+@register_condition("one-output")
+def has_one_output(phase: PhaseRun) -> bool:
+    """There are no constraints, residuals or further objectives, or the space is conditional."""
+    is_scalar = has_one_objective(phase) and phase.signals.get("has_one_output", True)
+    return bool(is_scalar or (phase.space.is_conditional and has_one_objective(phase)))
+
+
 @register_condition("model-is-applicable")
 def is_model_applicable(phase: PhaseRun) -> bool:
     """A batch has at most 256 points, and no noise handler repeats evaluations."""
@@ -87,6 +105,38 @@ def is_model_applicable(phase: PhaseRun) -> bool:
 
 
 # The progress of the run.
+
+
+@register_condition("few-evaluations")
+def are_evaluations_few(phase: PhaseRun) -> bool:
+    """Fewer than 200 evaluations are done, of at most 800, unless the space is conditional."""
+    status = phase.context.status
+    is_long = MAX_NOISY_MODEL_BUDGET < status.budget < math.inf and not phase.space.is_conditional
+    return status.evaluation_count < MAX_GLOBAL_COUNT and not is_long
+
+
+@register_condition("global-search-due")
+def is_global_search_due(phase: PhaseRun) -> bool:
+    """There are noise, conditional variables, categories or batches without x0, or a stall.
+
+    A stall counts after the first steps of a run that has a small budget.
+    """
+    context, space = phase.context, phase.space
+    if space.is_conditional or not is_exact(phase):
+        return True
+    is_batched = context.is_async or context.batch_size > 2
+    if (is_batched or space.category_counts) and not _has_start_point(space):
+        return True
+    return is_remaining_budget_low(context) and are_first_steps_done(phase)
+
+
+@register_condition("no-posterior")
+def lacks_posterior(phase: PhaseRun) -> bool:
+    """No phase is eligible that estimates the result with a posterior."""
+    phases = phase.context.scheduler.phases
+    return not any(
+        "posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases
+    )
 
 
 @register_condition("gradients-are-faster")
@@ -180,3 +230,9 @@ def is_converged(phase: PhaseRun) -> bool:
 def _is_serial_scalar(phase: PhaseRun) -> bool:
     signals = phase.signals
     return bool(signals.get("has_one_output", True) and signals.get("concurrency", 1) <= 2)
+
+
+def _has_start_point(space: SearchSpace) -> bool:
+    """The default x0 is the midpoint of the bounds."""
+    lower, upper = space.domain.compute_extent()
+    return not np.allclose((space.initial.mean - lower) / (upper - lower), 0.5)

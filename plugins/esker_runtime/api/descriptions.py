@@ -46,7 +46,7 @@ def describe_part(slot: str, choice: Any) -> dict[str, Any]:
 
 def describe_composition(composition: Composition, n: int) -> dict[str, Any]:
     """The constants are those in each part's `rates` after one generation in n variables."""
-    layers = {slot: None for slot in composition.slots if registry.slots[slot].is_layer}
+    layers = {slot: None for slot in composition.slots if not registry.slots[slot].is_in_loop}
     optimizer = Optimizer(
         np.zeros(n), 1.0, strategy=replace(composition, phases=None, **layers), seed=0
     )

@@ -80,6 +80,6 @@ def _validate_search(run: Run) -> None:
         )
     if builder.latest_loop is None:
         slots = find_changed_slots(run.context.composition, compose("esker.auto"))
-        if not all(registry.slots[slot].is_layer for slot in slots):
+        if any(registry.slots[slot].is_in_loop for slot in slots):
             context.create_loop_context()()
             builder.release_loop()

@@ -64,7 +64,7 @@ def describe_unused_parts(run: Run, pending: PendingPoints) -> list[str]:
     unused += [
         label
         for slot, label in labels.items()
-        if slot not in known_slots and registry.slots[slot].hook == "propose_points"
+        if slot not in known_slots and slot not in loop_slots
     ]
     advice = "`esker show` prints the schedule and its conditions."
     return sentences + [f"These phases never ran: {'; '.join(unused)}. {advice}"] * bool(unused)

@@ -1,7 +1,6 @@
 """Local searches from several starts, until an evolution strategy should take over."""
 
 import math
-from collections.abc import Container
 from typing import Literal
 
 import attrs
@@ -9,7 +8,6 @@ import numpy as np
 
 from esker import Evaluations, Points, SearchContext, Vector, stateful
 from esker_plugins.evolution.numerics.limits import TINY
-from esker_plugins.proposers.trust_region.exploration import GaussianProcessSampler
 from esker_plugins.proposers.trust_region.local_search import MAX_TIE_COUNT, TrustRegionSearch
 from esker_plugins.space.search_space import compute_key
 
@@ -26,7 +24,7 @@ WINDOW_MARGIN = 4  # evaluations beyond one gradient
 SLOW_PROGRESS = 0.01  # per window, relative to the lower quartile of the distant values
 MAX_OVERPREDICTION = 10  # of distant values by the Hessian, in a wide basin
 MIN_MIDPOINT_DISTANCE = 0.01  # from a known point, in sigma0
-RESTART_RADIUS = 0.2  # the exploration has already located the basin
+RESTART_RADIUS = 0.2  # another phase has already located the basin
 
 
 def is_remaining_budget_low(context: SearchContext) -> bool:
@@ -37,10 +35,7 @@ def is_remaining_budget_low(context: SearchContext) -> bool:
 @stateful("trust-region.multistart")
 @attrs.define(eq=False)
 class MultistartSearch:
-    """Alternate local searches with Gaussian-process exploration, which finds the next start.
-
-    With constraints or residuals there is no exploration, and the next start is random.
-    """
+    """Restart each local search that has ended: at a point that another phase found, or at random."""
 
     local: TrustRegionSearch
     stop_reason: StopReason | None = attrs.field(init=False, default=None)
@@ -52,9 +47,6 @@ class MultistartSearch:
     first_value: float = attrs.field(init=False, default=math.nan)
     recent_values: list[float] = attrs.field(init=False, factory=list)
     """The center's value after each of the current local search's last evaluations."""
-    sampler: GaussianProcessSampler = attrs.field(init=False, factory=GaussianProcessSampler)
-    exploration_end: int = attrs.field(init=False, default=0)
-    """The observation count at which exploration ends. Each improvement postpones it."""
     next_start: Vector | None = attrs.field(init=False, default=None)
     next_start_value: float = attrs.field(init=False, default=math.inf)
 
@@ -64,10 +56,9 @@ class MultistartSearch:
         issued = local.space.round_points(local.archive.pending_points)
         first, self.concurrency = len(issued), len(issued) + count
         for local.next_id in range(first_id, first_id + count):
-            point = self._propose_exploration_point(issued, known)
-            if point is None and self.stop_reason:
+            if self.stop_reason:
                 self._restart()
-            point = self._propose_midpoint(issued) if point is None else point
+            point = self._propose_midpoint(issued)
             point = local.propose_point(known) if point is None else point
             if point is None:
                 break
@@ -90,21 +81,6 @@ class MultistartSearch:
             self.recent_values += [value] * len(points)
             del self.recent_values[: -2 * window]
             self.stop_reason = self._find_stop_reason(window)
-            if self.stop_reason:
-                self._extend_exploration()
-
-    def _propose_exploration_point(self, issued: Points, known: Container[str]) -> Vector | None:
-        local, data = self.local, self.local.data
-        if data.is_scalar and data.observation_count < self.exploration_end:
-            point = self.sampler.sample_point(local.space, data, issued, local.rng)
-            if point is not None and compute_key(point) not in known:
-                return point
-            self.exploration_end = 0
-        return None
-
-    def _extend_exploration(self) -> None:
-        count = 3 * (self.local.space.feature_count + 3)
-        self.exploration_end = self.local.data.observation_count + count
 
     def _update_next_start(self, points: Points, values: Vector) -> None:
         """Keep a new best point, or else the best one that is distant from the best."""
@@ -116,8 +92,6 @@ class MultistartSearch:
         for point, value, distance in zip(
             points, values, np.linalg.norm(offsets, axis=1), strict=True
         ):
-            if distance == 0:
-                self._extend_exploration()
             if value < self.next_start_value and (distance == 0 or distance > 0.5):
                 self.next_start, self.next_start_value = point.copy(), float(value)
 

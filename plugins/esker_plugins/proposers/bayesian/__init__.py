@@ -1,0 +1,1 @@
+"""Bayesian optimisation: a global search on a probabilistic model of each output."""

@@ -1,0 +1,195 @@
+"""The Bayesian search as a proposer."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from esker import (
+    Evaluations,
+    PartError,
+    Points,
+    Recommendation,
+    SearchContext,
+    SearchReport,
+    Stop,
+    Vector,
+    call_hook,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
+from esker_plugins.evolution.numerics.blas import run_on_one_thread
+from esker_plugins.proposers.bayesian.belief import Belief
+from esker_plugins.proposers.bayesian.cube import UnitCube
+from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
+from esker_plugins.regression.gaussian_process import GaussianProcess
+from esker_plugins.space.search_space import compute_key
+
+MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
+MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
+GAIN_LEARNING_RATE = 0.2
+# Standard normal scores at the middles of 16 intervals, and their probabilities.
+SCORES = np.linspace(-3.75, 3.75, 16)
+PROBABILITIES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
+
+
+@stateful(
+    "global-search.bayesian",
+    "context report design design_points regressions acquisition best_value other_gain "
+    "next_row_count skip_count",
+)
+@part
+class BayesianSearch:
+    """Propose the point that an acquisition function ranks best on a model of each output.
+
+    It begins with a design. The slots `design`, `regression` and `acquisition` hold its parts.
+    Constraints and failures weigh a score by the probability of feasibility, and several objectives
+    are combined with random weights for each point. Under noise, the result is the evaluated point
+    with the best prediction.
+    """
+
+    design_size: int = fields.count(6, "The minimum number of points before the first fit.")
+    max_rows: int = fields.count(200, "The most rows to fit: the best and the latest.", at_least=4)
+    max_dimension: int = fields.count(200, "The maximum number of variables and options.")
+    min_gain: float = fields.number(
+        0.0,
+        "If positive, later phases get the evaluation when the expected improvement is below "
+        "their recent gain, or below this fraction of the distance from the best to the median.",
+        at_least=0,
+    )
+    slot = "global_search"
+    needs = {"archive": "it fits its models to all evaluations"}
+    provides = ("multiobjective", "posterior")
+    requires = ("within-max-dimension",)
+
+    @property
+    def stop(self) -> Stop | None:
+        status, width = self.context.status, len(self.context.initial.point)
+        limit = MAX_EVALUATION_COUNT * (width + 2)
+        if status.is_unlimited and not self.min_gain and status.evaluation_count >= limit:
+            return Stop("evaluations", f"It has had {limit} evaluations. Set a budget to continue.")
+        return None
+
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        self.context, self.report = context, SearchReport()
+        self.design = context.copy_part("design", LatinHypercube())
+        self.acquisition = context.copy_part("acquisition", ExpectedImprovement())
+        self.regressions = [context.copy_part("regression", GaussianProcess())]  # by output
+        self.design_points: list[Vector] = []
+        self.best_value, self.other_gain = context.status.best_value, 0.0
+        self.next_row_count = self.skip_count = 0  # after it has left evaluations to later phases
+        self._update_recommendation()
+
+    @hookimpl
+    def propose_points(self, count: int) -> Points | None:
+        archive = self.context.status.archive
+        if archive.row_count < self.next_row_count:
+            return None
+        size = min(archive.row_count, self.max_rows) ** 2
+        points = run_on_one_thread(self._choose_points, size, count)
+        self.skip_count = 0 if points else self.skip_count + 1
+        self.next_row_count = archive.row_count + self.skip_count  # a fit takes time
+        return np.array(points) if points else None
+
+    @hookimpl
+    def observe_results(self) -> None:
+        self.best_value = self.context.status.best_value
+        self._update_recommendation()
+
+    @hookimpl
+    def observe_other_results(self, evaluations: Evaluations, source: str | None) -> None:
+        gain = self.best_value - self.context.status.best_value
+        if source and 0 <= gain < math.inf:
+            rate = 1 - (1 - GAIN_LEARNING_RATE) ** len(evaluations)
+            self.other_gain += rate * (gain / len(evaluations) - self.other_gain)
+        self.best_value = self.context.status.best_value
+        if self.context.status.evaluation_count <= self.max_rows or source is None:
+            self._update_recommendation()
+
+    def _choose_points(self, count: int) -> list[Vector]:
+        context, archive, space = self.context, self.context.status.archive, self.context.space
+        is_noisy, pending = context.composition.noise is not None, list(archive.pending_points)
+        pending_keys, points = set(space.compute_keys(archive.pending_points)), list[Vector]()
+
+        def is_known(key: str) -> bool:
+            return key in pending_keys or (not is_noisy and key in archive)
+
+        is_designed = archive.row_count + len(pending) >= self.design_size
+        belief = self._create_belief() if is_designed else None
+        while len(points) < count:
+            if belief:
+                believed = space.round_points(np.reshape(pending, (-1, len(context.initial.point))))
+                belief.add_pending_points(believed[-self.max_rows :])
+                candidates = belief.rank_candidates(self.acquisition, believed)
+            else:
+                candidates = self._take_design_point(count - len(points), len(pending))
+            point = next((x for x in candidates if not is_known(compute_key(x))), None)
+            if point is None:
+                point = space.sample_new_point(context.initial.point, 1.0, is_known, context.rng)
+            if point is None or (belief and not is_noisy and self._is_gain_small(belief, point)):
+                break
+            points.append(point)
+            pending.append(point)
+            pending_keys.add(compute_key(point))
+        return points
+
+    def _take_design_point(self, count: int, pending_count: int) -> list[Vector]:
+        context, archive = self.context, self.context.status.archive
+        if not self.design_points:
+            count = max(count, self.design_size - archive.row_count - pending_count)
+            shape = count, len(context.initial.point)
+            arguments = {"count": count, "dimension": shape[1], "rng": context.rng}
+            fractions = np.array(call_hook(self.design, "sample_design", **arguments), dtype=float)
+            if fractions.shape != shape or not ((fractions >= 0) & (fractions <= 1)).all():
+                raise PartError(
+                    f"sample_design of {self.design!r} must return a {shape} array of numbers in "
+                    f"[0, 1), got {fractions!r:.200}."
+                )
+            cube = UnitCube.enclose(context.space, archive.evaluations.points)
+            fractions = np.minimum(fractions, np.nextafter(1, 0))
+            self.design_points = list(cube.decode_fractions(fractions))
+        return [self.design_points.pop(0)] if self.design_points else []
+
+    def _create_belief(self) -> Belief | None:
+        """Return None until two evaluations have succeeded."""
+        context, rows = self.context, self.context.status.archive.evaluations
+        if len(rows) > self.max_rows:
+            is_kept = np.full(len(rows), False)
+            is_kept[context.ordering.rank(rows)[: self.max_rows // 2]] = True
+            is_kept[np.flatnonzero(~is_kept)[-(self.max_rows // 2) :]] = True
+            rows = rows[is_kept]
+        if np.count_nonzero(rows.values < np.inf) < 2:
+            return None
+        return Belief(context, rows, self._get_regression)
+
+    def _get_regression(self, index: int) -> Any:
+        while len(self.regressions) <= index:
+            self.regressions.append(self.context.copy_part("regression", GaussianProcess()))
+        return self.regressions[index]
+
+    def _is_gain_small(self, belief: Belief, point: Vector) -> bool:
+        # A local search needs continuous variables to do better.
+        if not (self.min_gain and self.context.space.continuous_count):
+            return False
+        (mean,), (deviation,) = belief.predict_objectives(point[None])
+        transform = belief.outputs[0].transform
+        gains = np.maximum(transform.minimum - transform.invert(mean + deviation * SCORES), 0)
+        return bool(gains @ PROBABILITIES < max(self.other_gain, self.min_gain * transform.unit))
+
+    def _update_recommendation(self) -> None:
+        context = self.context
+        if context.composition.noise is None or not (belief := self._create_belief()):
+            return
+        rows = belief.rows[belief.feasible_rows]
+        (means,), (deviations,) = belief.predict_objectives(context.space.round_points(rows.points))
+        row = int(means.argmin())
+        scores = means[row] + deviations[row] * np.array([-2, 0, 2])
+        low, value, high = belief.outputs[0].transform.invert(scores).tolist()
+        error = max(high - value, value - low) / 2
+        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
+        constraints = None if rows.constraints is None else rows.constraints[row]
+        estimate = Recommendation(rows.points[row], value, error, constraints, margin)
+        self.report = SearchReport(is_noisy=True, recommendation=estimate)
