@@ -59,7 +59,7 @@ def test_out_of_bounds_point_from_layer_raises_before_evaluation(preset, point):
 
     objective = RecordingObjective(make_sphere())
     strategy = compose(preset, polish=Layer(InvalidSearch))
-    with pytest.raises(esker.PartError, match="within the bounds|array of finite numbers"):
+    with pytest.raises(esker.PartError, match=r"within the bounds|array of finite numbers"):
         esker.minimize(objective, [0.5, 0.5], bounds=(0, 1), strategy=strategy, budget=50)
     assert all(x.shape == (2,) and 0 <= x.min() <= x.max() <= 1 for x in objective.points)
 
