@@ -70,6 +70,7 @@ nav:
           - strategies.md
           - writing-a-part.md
           - schedules.md
+          - bayesian.md
           - benchmarking.md
   - Concepts:
       - concepts.md

@@ -33,7 +33,7 @@ STRATEGIES = {name: (name, {}) for name in PRESETS.split()} | {
     for name in names.split()
 }
 # The model-based search amplifies rounding, so its points depend on the BLAS thread count.
-STRATEGIES["auto"] = ("auto", {"model": None})
+STRATEGIES["auto"] = ("auto", {"model": None, "global_search": None})
 SPACE = esker.Space(
     a=esker.Float(-3, 3),
     b=esker.Float(0.1, 9, log=True),

@@ -16,14 +16,14 @@ DEFAULT_SCHEDULE = (
     Phase("polish", mode="concurrent", after="search-ending"),
     Phase("proposer"),
     Phase("multiobjective", mode="concurrent"),
-    Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),
     # The search: a global model beside local ones, then gradients, then the evolution strategy.
     Phase(
         "global_search",
         mode="concurrent",
-        requires=["model-is-applicable", "bounded", "one-output", "few-evaluations"],
+        requires=["few-evaluations", "one-objective", "model-is-applicable", "bounded", "value-only"],
         after="global-search-due",
     ),
+    Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),
     Phase(
         "model",
         requires="model-is-applicable",

@@ -89,11 +89,14 @@ def is_bounded(phase: PhaseRun) -> bool:
     return bool(find_bounded_numbers(phase.space).all())
 
 
-@register_condition("one-output")
-def has_one_output(phase: PhaseRun) -> bool:
-    """There are no constraints, residuals or further objectives, or the space is conditional."""
-    is_scalar = has_one_objective(phase) and phase.signals.get("has_one_output", True)
-    return bool(is_scalar or (phase.space.is_conditional and has_one_objective(phase)))
+@register_condition("value-only")
+def is_value_only(phase: PhaseRun) -> bool:
+    """No evaluation has residuals or has violated a constraint, or the space is conditional."""
+    if phase.space.is_conditional:
+        return True
+    rows, ordering = phase.archive.evaluations, phase.context.ordering
+    is_violated = rows.constraints is not None and ordering.compute_violation(rows.constraints) > 0
+    return rows.outputs is None and not np.any(is_violated)
 
 
 @register_condition("model-is-applicable")
@@ -117,17 +120,11 @@ def are_evaluations_few(phase: PhaseRun) -> bool:
 
 @register_condition("global-search-due")
 def is_global_search_due(phase: PhaseRun) -> bool:
-    """There are noise, conditional variables, categories or batches without x0, or a stall.
-
-    A stall counts after the first steps of a run that has a small budget.
-    """
-    context, space = phase.context, phase.space
-    if space.is_conditional or not is_exact(phase):
+    """There is noise, a conditional space or no x0, or a short run has had its first steps."""
+    space = phase.space
+    if space.is_conditional or not (is_exact(phase) and _has_start_point(space)):
         return True
-    is_batched = context.is_async or context.batch_size > 2
-    if (is_batched or space.category_counts) and not _has_start_point(space):
-        return True
-    return is_remaining_budget_low(context) and are_first_steps_done(phase)
+    return is_remaining_budget_low(phase.context) and are_first_steps_done(phase)
 
 
 @register_condition("no-posterior")

@@ -18,6 +18,7 @@ from esker_plugins.proposers.bayesian.outputs import (
 # Candidates: random ones and mutations of the best points, then rounds of shorter mutations.
 RANDOM_COUNT, PARENT_COUNT, ROUND_COUNT, MUTATION_COUNT = 150, 4, 3, 60
 MUTATION_SCALE, SCALE_DECAY = 0.6, 0.7
+IDEAL_MARGIN = 0.3  # of each range; from the best values themselves, no weights extend the front
 POLYTOPE_DIVISOR = 3  # of those counts, since each candidate must be projected
 
 
@@ -56,8 +57,9 @@ class Belief:
         count = context.domain.objective_count
         known = context.space.round_points(self.rows.points[self.feasible_rows])
         means, deviations = self.predict_objectives(np.vstack((known, pending_points)))
-        ideal = means.min(axis=1)
-        weights = rng.dirichlet(np.ones(count)) / (np.median(means, axis=1) - ideal + MIN_DEVIATION)
+        ranges = np.median(means, axis=1) - means.min(axis=1) + MIN_DEVIATION
+        ideal = means.min(axis=1) - IDEAL_MARGIN * ranges
+        weights = rng.dirichlet(np.ones(count)) / ranges
         known_means = scalarize_predictions(means, deviations, weights, ideal)[0]
 
         def score_points(points: Points) -> Vector:

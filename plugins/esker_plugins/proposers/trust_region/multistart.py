@@ -35,7 +35,7 @@ def is_remaining_budget_low(context: SearchContext) -> bool:
 @stateful("trust-region.multistart")
 @attrs.define(eq=False)
 class MultistartSearch:
-    """Restart each local search that has ended: at a point that another phase found, or at random."""
+    """Restart each local search that has ended: where another phase did well, or at random."""
 
     local: TrustRegionSearch
     stop_reason: StopReason | None = attrs.field(init=False, default=None)
