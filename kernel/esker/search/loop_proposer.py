@@ -116,8 +116,8 @@ class LoopProposer(LayerProposer):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is one loop without stages, layers or restarts."""
-        return self.search is self.context.latest_loop and not self.restart_rule
+        """Whether it is one loop without stages or layers."""
+        return self.search is self.context.latest_loop
 
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
@@ -149,14 +149,19 @@ class LoopProposer(LayerProposer):
     @hookimpl
     def observe_results(self, evaluations: Evaluations) -> None:
         if self.needs_whole_batches:
-            self.search.tell(evaluations)
-            self.evaluation_count += len(evaluations.ids)
-        else:
-            steady_state = self._get_steady_state()
-            steady_state.observe(evaluations)
-            # More workers enlarge the generations, which must not use up the run's limit sooner.
-            self.evaluation_count = steady_state.state.generation * steady_state.state.popsize
+            self.observe_generation(evaluations)
+            return
+        steady_state = self._get_steady_state()
+        steady_state.observe(evaluations)
+        # More workers enlarge the generations, which must not use up the run's limit sooner.
+        self.evaluation_count = steady_state.state.generation * steady_state.state.popsize
         self._restart_if_due()
+
+    def observe_generation(self, evaluations: Evaluations) -> None:
+        self.search.tell(evaluations)
+        if self.restart_rule:
+            self.evaluation_count += len(evaluations.ids)
+            self._restart_if_due()
 
     @hookimpl
     def cancel_points(self, ids: Sequence[int]) -> None:

@@ -29,7 +29,9 @@ class Run:
     """Data flows down as `Evaluations`. Upwards, the run reads the parts' reports."""
 
     scheduler: Scheduler
-    plain_loop: LoopSearch | None  # if the schedule is that loop alone, it needs no scheduler
+    plain_loop: (
+        LoopSearch | None
+    )  # if the schedule is that loop and its restarts, it needs no scheduler
     other_row_count: int  # since the latest generation, and used by no loop
     _supports_async: bool | None
 
@@ -70,7 +72,10 @@ class Run:
 
     @property
     def stop(self) -> Stop | None:
-        return self.plain_loop.loop.stop if self.plain_loop else self.scheduler.stop
+        if self.plain_loop:
+            proposer = self.scheduler.phases[0].part
+            return proposer.final_stop if proposer.restart_rule else self.plain_loop.loop.stop  # type: ignore[no-any-return]
+        return self.scheduler.stop
 
     @property
     def supports_async(self) -> bool:
@@ -117,6 +122,7 @@ class Run:
         loop_search = builder.latest_loop
         batch_count = loop_search and loop_search.batch_count
         self.scheduler.observe(results)
+        self.plain_loop = self.plain_loop and builder.latest_loop  # it may have restarted
         parts = (batch.phase.part for batch, _, _ in results if batch)
         is_auxiliary = all(getattr(part, "is_auxiliary", False) for part in parts)
         if not is_auxiliary and batch_count == (loop_search and loop_search.batch_count):
@@ -125,6 +131,13 @@ class Run:
                 builder.finished_generation_count += 1
                 self.other_row_count = 0
         self._read_reports()
+
+    def observe_generation(self, evaluations: Evaluations) -> None:
+        """Receive the whole batch that `plain_loop` was asked for directly."""
+        if evaluations.constraints is not None:
+            self.tracker.calibrate_ordering(evaluations)
+        self.scheduler.phases[0].part.observe_generation(evaluations)
+        self.plain_loop = self.builder.latest_loop
 
     def require_slots(self, layout: ConstraintLayout) -> None:
         """Raise if the problem, with these constraints, requires a slot that is empty."""
@@ -155,7 +168,7 @@ class Run:
         self.tracker.clear()
         self.tracker.archive = Archive(self.context.space) if builder.needs_archive else None
         builder.issued_counts, builder.evaluation_counts, builder.is_async = {}, {}, False
-        if loop_search:
+        if loop_search and not self.scheduler.phases[0].part.restart_rule:
             context = self.context = attrs.evolve(self.context, initial=initial)
             slots = loop_search.state.filled_slots
             state = State(context.domain, initial, context.popsize, context.status, slots)

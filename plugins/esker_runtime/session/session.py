@@ -145,10 +145,8 @@ class Session:
             if selections:
                 issuing.update_pending_archive(run, self._pending)
                 run.observe(split_results(selections, evaluations))
-            elif run.plain_loop:
-                if evaluations.constraints is not None:
-                    self.tracker.calibrate_ordering(evaluations)
-                run.plain_loop.tell(evaluations)
+            else:
+                run.observe_generation(evaluations)
         else:
             evaluations = self._tell_by_id(self._find_ids(points), values, has_constraints, actual)
         self._update_stop()
