@@ -20,7 +20,13 @@ DEFAULT_SCHEDULE = (
     Phase(
         "global_search",
         mode="concurrent",
-        requires=["few-evaluations", "one-objective", "model-is-applicable", "bounded", "value-only"],
+        requires=[
+            "few-evaluations",
+            "one-objective",
+            "model-is-applicable",
+            "bounded",
+            "value-only",
+        ],
         after="global-search-due",
     ),
     Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),

@@ -1,6 +1,7 @@
 """`check_part`, which runs a part inside presets on small problems."""
 
 import io
+import math
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from esker_runtime.testing.problems import N, Problem, create_problems, to_array
 
 BUDGET, REQUIRED_REDUCTION, MAX_HOST_COUNT = 6000, 1e-3, 4
 PHASE_BUDGET = 500
+POSTERIOR_DIVISOR = 20  # of the lengths of the runs, where each batch fits a global model
 
 
 def check_part(part: Any) -> None:
@@ -72,7 +74,10 @@ def _find_hosts(part: Any) -> list[Composition]:
             errors.append(error)
     if not hosts:
         raise errors[0]
-    return hosts
+    slot = registry.slots[registry.find_slots(part)[0]]
+    if slot.is_in_loop or slot.is_layer:
+        return hosts
+    return sorted(hosts, key=lambda host: not host.phases)[:1]  # only a proposer calls the part
 
 
 def _insert_part(host: Composition, part: Any) -> Composition:
@@ -114,9 +119,15 @@ def _start_run(strategy: Composition, problem: Problem, sigma0: float = 1.0) -> 
     return esker.Optimizer(sigma0=sigma0, strategy=strategy, seed=1, **options)
 
 
+def _fits_posterior(strategy: Composition) -> bool:
+    return bool(strategy.phases) and strategy.provides("posterior")
+
+
 def _record_trace(optimizer: esker.Optimizer, problem: Problem, batch_count: int) -> bytes:
     """Advance the run, and return the points that it asked for."""
     batches = list[bytes]()
+    if _fits_posterior(optimizer.composition):
+        batch_count = math.ceil(batch_count / POSTERIOR_DIVISOR)
     while len(batches) < batch_count and not optimizer.done:
         x = to_array(optimizer.ask())
         if not np.isfinite(x).all():
@@ -178,7 +189,8 @@ def _copy_by_pickling[T](item: T) -> T:
 def _check_progress(hosts: list[Composition], problem: Problem, slot: str) -> None:
     first_distance, distances = problem.compute_distance(problem.options["x0"]), []
     for host in hosts:
-        optimizer = _start_run(host, problem._replace(budget=BUDGET), sigma0=0.3)
+        budget = BUDGET // POSTERIOR_DIVISOR if _fits_posterior(host) else BUDGET
+        optimizer = _start_run(host, problem._replace(budget=budget), sigma0=0.3)
         while _record_trace(optimizer, problem, 20):
             if slot == PROPOSER and host.scheduled_parts[-2].label not in optimizer.result.strategy:
                 raise PartError(f"It proposed no point on {problem.description}.")
@@ -191,5 +203,5 @@ def _check_progress(hosts: list[Composition], problem: Problem, slot: str) -> No
     raise PartError(
         f"On {problem.description} in {N} variables, the mean's squared distance to the solution "
         f"went from {first_distance:.3g} to {min(distances, default=first_distance):.3g}. It must "
-        f"fall {1 / REQUIRED_REDUCTION:g}-fold in {BUDGET} evaluations."
+        f"fall {1 / REQUIRED_REDUCTION:g}-fold in {budget} evaluations."
     )

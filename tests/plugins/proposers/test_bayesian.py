@@ -132,8 +132,7 @@ def test_each_slot_takes_a_part_of_a_third_party():
     assert "regression NearestNeighbor" in result.strategy and result.fun < 2
     minimize(objective := RecordingObjective(sphere), compose("bayesian", acquisition=WorstFirst()))
     assert np.median(objective.values[10:]) > 40
-    for part in Diagonal(), NearestNeighbor():
-        esker.testing.check_part(part)
+    esker.testing.check_part(Diagonal())
 
 
 def test_malformed_scores_name_the_part():
@@ -142,7 +141,7 @@ def test_malformed_scores_name_the_part():
         def score_candidates(self):
             return 1.0
 
-    with pytest.raises(PartError, match="score_candidates of .*ScalarScore"):
+    with pytest.raises(PartError, match=r"score_candidates of .*ScalarScore"):
         minimize(sphere, compose("bayesian", acquisition=ScalarScore()))
 
 

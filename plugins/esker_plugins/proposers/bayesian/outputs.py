@@ -40,7 +40,9 @@ def list_outputs(rows: Evaluations, context: SearchContext) -> list[Output]:
         # One that always holds, as a linear one does, needs no model.
         is_violated = layout.compute_violations(rows.constraints[is_known]).any(axis=0)
         constraints = rows.constraints[is_known][:, is_violated]
-        inequalities, equalities = np.hsplit(constraints, [sum(is_violated[: layout.inequality_count])])
+        inequalities, equalities = np.hsplit(
+            constraints, [sum(is_violated[: layout.inequality_count])]
+        )
         if inequalities.shape[1] > MAX_CONSTRAINT_COUNT:
             inequalities = (inequalities / _compute_units(inequalities)).max(axis=1, keepdims=True)
         outputs += [_create_constraint(is_known, column, False) for column in inequalities.T]
