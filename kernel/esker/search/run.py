@@ -29,9 +29,7 @@ class Run:
     """Data flows down as `Evaluations`. Upwards, the run reads the parts' reports."""
 
     scheduler: Scheduler
-    plain_loop: (
-        LoopSearch | None
-    )  # if the schedule is that loop and its restarts, it needs no scheduler
+    plain_loop: LoopSearch | None  # alone in the schedule, it bypasses the scheduler
     other_row_count: int  # since the latest generation, and used by no loop
     _supports_async: bool | None
 
