@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dpotrf, dpotri
 lazy from scipy.spatial.distance import cdist
 
 from esker import Matrix, Points, Rows, Vector
+from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 
 FREQUENCIES = np.pi / 2 * np.arange(20)  # of the cosines, on twice the unit interval
 # Squared distances: between two options, and between an active and an inactive variable.
@@ -98,7 +99,7 @@ class KernelFamily:
         matrix.flat[:: len(values) + 1] += noise
         factor, info = dpotrf(matrix, lower=1)
         if info:
-            return np.inf, parameters
+            return MAX_FITTED_VALUE, parameters
         inverse = dpotri(factor, lower=1)[0]
         inverse += np.tril(inverse, -1).T
         weights = inverse @ values

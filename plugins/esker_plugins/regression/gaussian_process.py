@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
+lazy from scipy.optimize import Bounds, minimize
 
 from esker import Matrix, Points, Rows, Vector, fields, hookimpl, part, stateful
 from esker_plugins.regression.gaussian_kernel import Covariance, Features, KernelFamily
@@ -13,6 +14,8 @@ LEAPFROG_COUNT = 5
 # Per sample, and divided by the row count: one more row changes a large fit little.
 MAX_TRAJECTORY_COUNT, TRAJECTORY_BUDGET = 4, 200
 INITIAL_STEP, STEP_GROWTH, STEP_DECAY = 0.25, 1.08, 0.8  # they keep 3 of 4 trajectories accepted
+# After more new rows, the chain would take too long to reach the posterior from where it is.
+MAX_CHAIN_GROWTH, MAX_MODE_EVALUATION_COUNT = 1.3, 15
 MAX_PARAMETER = 5  # in standard deviations of the prior
 PENDING_VARIANCE = 1e-6  # a pending point counts as exact, so that a batch spreads under noise too
 RELATIVE_JITTER, MIN_VARIANCE = 1e-9, 1e-12
@@ -70,8 +73,11 @@ class GaussianProcess:
             self.parameter_samples = [np.zeros(len(family.medians))]
             self.step, self.sampled_values = INITIAL_STEP, np.empty(0)
         if not np.array_equal(values[:count], self.sampled_values):
+            data = Features(*(each[:count] for each in features)), values[:count]
+            if count > MAX_CHAIN_GROWTH * len(self.sampled_values):
+                self._move_to_mode(family, data)
             self.sampled_values = values[:count]
-            self._sample_parameters(family, Features(*(each[:count] for each in features)), rng)
+            self._sample_parameters(family, data[0], rng)
         components = []
         for parameters in self.parameter_samples:
             covariance = family.create_covariance(parameters)[0]
@@ -83,6 +89,14 @@ class GaussianProcess:
             whitened = np.where(is_pending, 0, dtrtrs(factor, values, lower=1)[0])
             components.append(Component(covariance, factor, whitened))
         return Mixture(family, features, components)
+
+    def _move_to_mode(self, family: KernelFamily, data: tuple[Features, Vector]) -> None:
+        start, options = self.parameter_samples[-1], {"maxfun": MAX_MODE_EVALUATION_COUNT}
+        bounds = Bounds(-MAX_PARAMETER, MAX_PARAMETER)
+        result = minimize(  # type: ignore[call-overload]
+            family.compute_cost, start, data, "L-BFGS-B", True, bounds=bounds, options=options
+        )
+        self.parameter_samples = [result.x]
 
     def _sample_parameters(
         self, family: KernelFamily, features: Features, rng: np.random.Generator

@@ -58,7 +58,8 @@ class NoiseDetector:
         if self.probe_count:
             return self._needs_tie_probe() and count >= TIE_PROBE_GROWTH * self.probe_evaluation
         is_stalled = count >= max(self.improvement_evaluation + n / 2 + 3, 1.5 * n + 4)
-        return is_stalled or count >= max(status.budget / 2, 4) or self.context.batch_size > 2
+        is_batched = self.context.batch_size > 2 or self.context.is_async
+        return is_stalled or count >= max(status.budget / 2, 4) or is_batched
 
     def issue_probe(self, point_id: int) -> Vector:
         status = self.context.status

@@ -31,7 +31,7 @@ def compositions(draw, noise=(None,)):
     presets = [
         name
         for name, entry in registry.get_entries("preset").items()
-        if not entry.item.noise and not entry.item.provides("needs_objectives")
+        if not (entry.item.noise or entry.item.phases or entry.item.provides("needs_objectives"))
     ]
     choices = {
         slot: draw(st.sampled_from(list(registry.get_entries(slot))))

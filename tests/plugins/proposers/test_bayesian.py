@@ -104,7 +104,7 @@ def test_saved_run_continues_exactly(tmp_path):
 class Diagonal:
     @hookimpl
     def sample_design(self, count, dimension):
-        return np.linspace(0, 1, count)[:, None].repeat(dimension, axis=1)
+        return np.linspace(0, 0.9, count)[:, None].repeat(dimension, axis=1)
 
 
 class NearestNeighbor:

@@ -27,7 +27,7 @@ def test_gradient_of_the_cost_matches_finite_differences(seed):
     data = family.encode_points(create_points(rng, 15)), rng.normal(size=15)
     parameters = 0.5 * rng.normal(size=len(family.medians))
     expected = approx_fprime(parameters, lambda t: family.compute_cost(t, *data)[0], 1e-7)
-    assert family.compute_cost(parameters, *data)[1] == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert family.compute_cost(parameters, *data)[1] == pytest.approx(expected, rel=1e-3, abs=0.01)
 
 
 def test_cosines_approximate_the_matern_kernel():

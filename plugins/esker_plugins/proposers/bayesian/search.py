@@ -129,7 +129,8 @@ class BayesianSearch:
             point = next((x for x in candidates if not is_known(compute_key(x))), None)
             if point is None:
                 point = space.sample_new_point(context.initial.point, 1.0, is_known, context.rng)
-            if point is None or (belief and not is_noisy and self._is_gain_small(belief, point)):
+            may_yield = not (is_noisy or points)
+            if point is None or (belief and may_yield and self._is_gain_small(belief, point)):
                 break
             points.append(point)
             pending.append(point)
@@ -174,7 +175,7 @@ class BayesianSearch:
         # A local search needs continuous variables to do better.
         if not (self.min_gain and self.context.space.continuous_count):
             return False
-        (mean,), (deviation,) = belief.predict_objectives(point[None])
+        mean, deviation = belief.data_models[0].predict(belief.cube.encode_points(point[None]))
         transform = belief.outputs[0].transform
         gains = np.maximum(transform.minimum - transform.invert(mean + deviation * SCORES), 0)
         return bool(gains @ PROBABILITIES < max(self.other_gain, self.min_gain * transform.unit))
