@@ -24,11 +24,14 @@ from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.belief import Belief
 from esker_plugins.proposers.bayesian.cube import UnitCube
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
+from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.space.search_space import compute_key
 
 MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
 MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
+# With a budget and no target, accuracy can wait. The count is per variable and 2 more.
+LEAD_FRACTION, MAX_LEAD_COUNT = 0.5, 10
 GAIN_LEARNING_RATE = 0.2
 # Standard normal scores at the middles of 16 intervals, and their probabilities.
 SCORES = np.linspace(-3.75, 3.75, 16)
@@ -38,7 +41,7 @@ PROBABILITIES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
 @stateful(
     "global-search.bayesian",
     "context report design design_points regressions acquisition best_value other_gain "
-    "next_row_count skip_count",
+    "next_row_count skip_count refined_value lead_count",
 )
 @part
 class BayesianSearch:
@@ -81,12 +84,18 @@ class BayesianSearch:
         self.design_points: list[Vector] = []
         self.best_value, self.other_gain = context.status.best_value, 0.0
         self.next_row_count = self.skip_count = 0  # after it has left evaluations to later phases
+        self.refined_value = math.inf  # the best value when a local search last ended
+        status, width = context.status, len(context.initial.point)
+        is_first = status.evaluation_count < self.design_size
+        has_horizon = status.budget < math.inf and status.target == -math.inf
+        lead_count = min(LEAD_FRACTION * status.budget, MAX_LEAD_COUNT * (width + 2))
+        self.lead_count = lead_count if is_first and has_horizon else 0
         self._update_recommendation()
 
     @hookimpl
     def propose_points(self, count: int) -> Points | None:
         archive = self.context.status.archive
-        if archive.row_count < self.next_row_count:
+        if archive.row_count < self.next_row_count and self._may_yield():
             return None
         size = min(archive.row_count, self.max_rows) ** 2
         points = run_on_one_thread(self._choose_points, size, count)
@@ -129,7 +138,7 @@ class BayesianSearch:
             point = next((x for x in candidates if not is_known(compute_key(x))), None)
             if point is None:
                 point = space.sample_new_point(context.initial.point, 1.0, is_known, context.rng)
-            may_yield = not (is_noisy or points)
+            may_yield = not points and self._may_yield()
             if point is None or (belief and may_yield and self._is_gain_small(belief, point)):
                 break
             points.append(point)
@@ -171,10 +180,20 @@ class BayesianSearch:
             self.regressions.append(self.context.copy_part("regression", GaussianProcess()))
         return self.regressions[index]
 
-    def _is_gain_small(self, belief: Belief, point: Vector) -> bool:
-        # A local search needs continuous variables to do better.
-        if not (self.min_gain and self.context.space.continuous_count):
+    def _may_yield(self) -> bool:
+        """A local search can do better only with exact values and continuous variables."""
+        context, status = self.context, self.context.status
+        if not (self.min_gain and context.space.continuous_count) or context.composition.noise:
             return False
+        has_ended = context.signals.get("local_search_end") not in (None, "", "restarted")
+        if not has_ended:
+            self.refined_value = math.inf
+        elif self.refined_value == math.inf:
+            self.refined_value = status.best_value
+        is_refined = status.best_value == self.refined_value and is_remaining_budget_low(context)
+        return status.evaluation_count >= self.lead_count and not is_refined
+
+    def _is_gain_small(self, belief: Belief, point: Vector) -> bool:
         mean, deviation = belief.data_models[0].predict(belief.cube.encode_points(point[None]))
         transform = belief.outputs[0].transform
         gains = np.maximum(transform.minimum - transform.invert(mean + deviation * SCORES), 0)
