@@ -72,7 +72,7 @@ class Run:
     def stop(self) -> Stop | None:
         if self.plain_loop:
             proposer = self.scheduler.phases[0].part
-            return proposer.final_stop if proposer.restart_rule else self.plain_loop.loop.stop  # type: ignore[no-any-return]
+            return proposer.final_stop if proposer.restart_rule else self.plain_loop.loop.stop
         return self.scheduler.stop
 
     @property
