@@ -43,6 +43,7 @@ from esker_plugins.evolution.terminators.values import EqualValues, TolFun
 from esker_plugins.multiobjective.como import Como
 from esker_plugins.multiobjective.mo_cma import MoCma
 from esker_plugins.multiobjective.portfolio import ParetoPortfolio
+from esker_plugins.proposers.bayesian.estimator import PosteriorEstimator
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.proposers.bayesian.search import BayesianSearch
 from esker_plugins.proposers.coordinates import SeparableSearch
@@ -244,7 +245,7 @@ COMO_CMA = replace(
 )
 
 BAYESIAN_PARTS = frozendict(
-    design=LatinHypercube(), regression=GaussianProcess(), acquisition=ExpectedImprovement()
+    design=LatinHypercube(), regression=GaussianProcess(), acquisition=ExpectedImprovement(), estimator=PosteriorEstimator()
 )
 BAYESIAN = replace(
     CMA,

@@ -27,6 +27,7 @@ class RunStatus:
     best_violation = Alias[float]("tracker.best_violation")
     constraint_layout = Alias[ConstraintLayout]("tracker.ordering.layout")
     is_noisy = Alias[bool]("tracker.is_noisy")
+    front_estimate = Alias[Any]("tracker.front_estimate")
     archive = Alias[Any]("tracker.archive")  # None unless a part needs "archive"
 
     def __init__(self, tracker: object) -> None:

@@ -64,3 +64,4 @@ class SearchReport:
     defers_stop: bool = False  # the part needs more evaluations before the run ends
     restarts_later_phases: bool = False  # the scheduler does that, and resets it
     inverse_hessian: InverseHessian = attrs.Factory(InverseHessian)
+    front_estimate: tuple[Evaluations, Points] | None = None  # with each objective's standard error

@@ -182,6 +182,7 @@ class Run:
         for report in self.scheduler.reports:
             tracker.is_noisy |= report.is_noisy
             recommendation = recommendation or report.recommendation
+            tracker.front_estimate = report.front_estimate or tracker.front_estimate
             if report.inverse_hessian.value < self.inverse_hessian.value:
                 self.inverse_hessian = report.inverse_hessian
         if recommendation and recommendation is not tracker.recommendation:

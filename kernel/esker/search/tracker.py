@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from esker.core.domain import ConstraintLayout
-from esker.core.types import Stop, Vector
+from esker.core.types import Points, Stop, Vector
 from esker.search.archive import Archive
 from esker.search.evaluations import Evaluations
 from esker.search.ordering import Ordering
@@ -41,6 +41,7 @@ class RunTracker:
         self.best_details: Any = None
         self.best_id = 0
         self.recommendation: Recommendation | None = None
+        self.front_estimate: tuple[Evaluations, Points] | None = None
 
     def update_incumbent(self, evaluations: Evaluations) -> None:
         """Keep the best row, if it is better than the incumbent. Rows are sorted by id."""

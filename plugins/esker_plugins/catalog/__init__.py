@@ -37,6 +37,7 @@ from esker_plugins.evolution.terminators import stagnation, steps, values
 from esker_plugins.multiobjective import como, mo_cma, portfolio
 from esker_plugins.presets import PRESETS
 from esker_plugins.proposers import coordinates, lbfgsb, multistart_bfgs
+from esker_plugins.proposers.bayesian.estimator import PosteriorEstimator
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.proposers.bayesian.search import BayesianSearch
 from esker_plugins.proposers.trust_region.proposer import TrustRegion
@@ -150,6 +151,7 @@ PARTS = [
     ("projection", projection.LinearProjection),
     ("by-facts", chooser.Chooser),
     ("l-bfgs-b", lbfgsb.Polish),
+    ("posterior", PosteriorEstimator),
     ("fresh-estimate", recommendation.MeanRecommender),
 ]
 

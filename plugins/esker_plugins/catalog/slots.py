@@ -47,6 +47,13 @@ SLOTS = {
     "global_search": Slot("propose_points", 319, "searches the whole space with a model of it"),
     "sweep": Slot("propose_points", 320, "interrupts the search to search along each variable"),
     "polish": Slot("propose_points", 330, "refines the best point at the end"),
+    "estimator": Slot(
+        "propose_points",
+        335,
+        "estimates the result under noise with the regression",
+        is_active=lambda facts: "noise" in facts.filled_slots,
+        requirement="Noise has been detected or declared.",
+    ),
     "recommender": Slot(
         "propose_points",
         340,

@@ -6,36 +6,46 @@ import numpy as np
 
 from esker import Vector
 from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
-from esker_plugins.regression.warping import unwarp_differences, warp_differences
+from esker_plugins.regression.warping import MAX_EXPONENT, unwarp_differences, warp_differences
 
 WARPS = (0.0, 1.0, 4.0, 16.0)  # in units of the distance from the minimum to the median
+LINEAR_RANGE = 5  # in units of the distance from the lower quartile to the median
 
 
 class Standardization(NamedTuple):
-    minimum: float
+    origin: float
     unit: float
-    warp: Vector
+    warp: float | None  # of a logarithm; None compresses both tails, by arcsinh
     mean: float = 0.0
     deviation: float = 1.0
 
     def apply(self, values: Vector) -> Vector:
-        scaled = np.minimum((values - self.minimum) / self.unit, MAX_FITTED_VALUE)
-        return (warp_differences(scaled, self.warp) - self.mean) / self.deviation
+        scaled = ((values - self.origin) / self.unit).clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE)
+        if self.warp is None:
+            return (np.arcsinh(scaled) - self.mean) / self.deviation
+        return (warp_differences(scaled, np.array(self.warp)) - self.mean) / self.deviation
 
     def invert(self, scores: Vector) -> Vector:
-        scaled = unwarp_differences(self.mean + self.deviation * scores, self.warp)
-        return self.minimum + self.unit * scaled
+        warped = self.mean + self.deviation * scores
+        if self.warp is None:
+            return self.origin + self.unit * np.sinh(warped.clip(-MAX_EXPONENT, MAX_EXPONENT))
+        return self.origin + self.unit * unwarp_differences(warped, np.array(self.warp))
+
+    def fit_moments(self, values: Vector) -> Standardization:
+        warped = self.apply(values)
+        return self._replace(mean=float(warped.mean()), deviation=float(warped.std()) or 1.0)
 
 
-def fit_standardization(values: Vector) -> Standardization:
+def fit_logarithm(values: Vector) -> Standardization:
     """Choose the logarithm under which the values are most likely normal (Box and Cox 1964)."""
     minimum = float(values.min())
     unit = float(np.median(values)) - minimum or float(values.max()) - minimum or 1.0
-    fits = []
-    for warp in WARPS:
-        transform = Standardization(minimum, unit, np.array(warp))
-        warped = transform.apply(values)
-        deviation = float(warped.std())
-        cost = np.log(deviation + TINY) + warp * warped.mean()
-        fits.append((cost, transform._replace(mean=warped.mean(), deviation=deviation or 1.0)))
-    return min(fits, key=lambda fit: fit[0])[1]
+    fits = [Standardization(minimum, unit, warp).fit_moments(values) for warp in WARPS]
+    return min(fits, key=lambda fit: np.log(fit.deviation + TINY) + (fit.warp or 0) * fit.mean)
+
+
+def fit_outlier_compression(values: Vector) -> Standardization:
+    """It is nearly linear on the better values, so that their average keeps its meaning."""
+    quartile, median = np.quantile(values, [0.25, 0.5]).tolist()
+    unit = LINEAR_RANGE * (median - quartile or float(np.ptp(values)) or 1.0)
+    return Standardization(quartile, unit, None).fit_moments(values)

@@ -11,24 +11,24 @@ DEFAULT_SCHEDULE = (
     Phase("linear_constraints", mode="supervising"),
     Phase("chooser", mode="supervising"),
     Phase("cache", mode="supervising"),
-    Phase("recommender", mode="supervising", requires="no-posterior"),
+    Phase("estimator", mode="supervising"),
+    Phase("recommender", mode="supervising", after="repeats-due"),
     # These interrupt the search.
     Phase("polish", mode="concurrent", after="search-ending"),
     Phase("proposer"),
-    Phase("multiobjective", mode="concurrent"),
     # The search: a global model beside local ones, then gradients, then the evolution strategy.
     Phase(
         "global_search",
         mode="concurrent",
         requires=[
             "few-evaluations",
-            "one-objective",
             "model-is-applicable",
             "bounded",
             "value-only",
         ],
         after="global-search-due",
     ),
+    Phase("multiobjective", mode="concurrent"),
     Phase("sweep", mode="concurrent", requires="budget-allows-gradients", after="first-steps-done"),
     Phase(
         "model",

@@ -42,8 +42,8 @@ class Chooser:
     most_modelled: int = fields.count(40, "The maximum n for a surrogate.")
 
     slot = "chooser"
+    needs = {"archive": "it compares a repeated evaluation with the first one"}
     provides = ("padding",)
-    requires = ("one-objective",)
 
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
@@ -57,9 +57,10 @@ class Chooser:
             self.report.restarts_later_phases = context.latest_loop is not None
         if self.detector is None:
             return None
-        if not (first_id or context.status.issued_count) and context.status.best_point is None:
+        status, is_scalar = context.status, context.domain.objective_count == 1
+        if is_scalar and not (first_id or status.issued_count) and status.best_point is None:
             # One noisy value could reach the target, so a second one must arrive with it.
-            self.detector.x0_ids = range(2 if context.status.target > -math.inf else 1)
+            self.detector.x0_ids = range(2 if status.target > -math.inf else 1)
             return np.tile(context.initial.point, (len(self.detector.x0_ids), 1))
         is_due = self.detector.is_probe_due(is_ending=context.signals["stop"] is not None)
         return self.detector.issue_probe(first_id)[None] if is_due else None

@@ -96,7 +96,7 @@ def is_value_only(phase: PhaseRun) -> bool:
         return True
     rows, ordering = phase.archive.evaluations, phase.context.ordering
     is_violated = rows.constraints is not None and ordering.compute_violation(rows.constraints) > 0
-    return rows.outputs is None and not np.any(is_violated)
+    return not ((rows.outputs is not None and has_one_objective(phase)) or np.any(is_violated))
 
 
 @register_condition("model-is-applicable")
@@ -122,18 +122,22 @@ def are_evaluations_few(phase: PhaseRun) -> bool:
 def is_global_search_due(phase: PhaseRun) -> bool:
     """There is noise, a conditional space or no x0, or a short run has had its first steps."""
     space = phase.space
-    if space.is_conditional or not (is_exact(phase) and _has_start_point(space)):
+    if space.is_conditional or not is_exact(phase):
         return True
-    return is_remaining_budget_low(phase.context) and are_first_steps_done(phase)
+    is_stalled = is_remaining_budget_low(phase.context) and are_first_steps_done(phase)
+    return has_one_objective(phase) and (is_stalled or not _has_start_point(space))
 
 
-@register_condition("no-posterior")
-def lacks_posterior(phase: PhaseRun) -> bool:
-    """No phase is eligible that estimates the result with a posterior."""
-    phases = phase.context.scheduler.phases
-    return not any(
-        "posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases
-    )
+@register_condition("repeats-due")
+def are_repeats_due(phase: PhaseRun) -> bool:
+    """No estimator runs, there are equalities, or 200 evaluations are done without noisy constraints."""
+    status, phases = phase.context.status, phase.context.scheduler.phases
+    if not any("posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases):
+        return True
+    layout = status.constraint_layout
+    is_exact = not layout.size or phase.signals.get("has_exact_constraints", False)
+    is_late = status.issued_count >= MAX_GLOBAL_COUNT and status.budget > 1.25 * MAX_GLOBAL_COUNT
+    return layout.size > layout.inequality_count or (is_exact and is_late)
 
 
 @register_condition("gradients-are-faster")

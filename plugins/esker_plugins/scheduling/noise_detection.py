@@ -4,7 +4,9 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from esker import Evaluations, Recommendation, SearchContext, Vector, stateful
+import numpy as np
+
+from esker import Evaluations, Points, Recommendation, Rows, SearchContext, Vector, stateful
 
 PROBE_GROWTH = 4  # of the evaluation count between two probes, in case the noise depends on x
 FIRST_PROBE_DELAY, PROBE_DELAY = 5, 30  # the latest first and second probe, per n + 4 evaluations
@@ -21,9 +23,9 @@ MIN_DISTINCT_FRACTION = 0.8  # of the recent values
 
 @stateful(
     "noise.detector",
-    "context probe_count next_evaluation improvement_evaluation recent_values first_values "
-    "first_point x0_ids x0_value expected_values probe_evaluation",
-    version=2,
+    "context probe_count next_evaluation improvement_evaluation recent_values first_rows "
+    "first_point x0_ids x0_row expected_rows probe_evaluation",
+    version=3,
 )
 class NoiseDetector:
     """The first probe waits until the search stops improving, as it soon does under noise."""
@@ -33,11 +35,11 @@ class NoiseDetector:
         self.improvement_evaluation = count = context.status.evaluation_count
         self.next_evaluation = count + FIRST_PROBE_DELAY * (len(context.initial.point) + 4)
         self.recent_values: deque[float] = deque(maxlen=RECENT_VALUE_COUNT)
-        self.first_values: list[float] = []  # finite
+        self.first_rows: list[Vector] = []  # the outputs of the first successes
         self.first_point: Vector | None = None
         self.x0_ids: Sequence[int] = ()
-        self.x0_value: float | None = None
-        self.expected_values: dict[int, float] = {}  # the first value of each pending probe, by id
+        self.x0_row: Vector | None = None
+        self.expected_rows: dict[int, Vector] = {}  # the first outputs of the pending probe, by id
         self.probe_evaluation = 0  # the evaluation count at the latest probe
 
     def is_verification_missing(self) -> bool:
@@ -51,7 +53,7 @@ class NoiseDetector:
         count = status.evaluation_count
         if status.best_point is None or self._would_prevent_enumeration():
             return False
-        if count >= self.next_evaluation or self.expected_values:  # a lost probe is repeated
+        if count >= self.next_evaluation or self.expected_rows:  # a lost probe is repeated
             return count >= self.next_evaluation
         if is_ending:
             return self.is_verification_missing()
@@ -63,19 +65,20 @@ class NoiseDetector:
 
     def issue_probe(self, point_id: int) -> Vector:
         status = self.context.status
-        point, value = status.best_point, status.best_value
+        point = status.best_point
         # A rate has little noise near its minimum, so every other tie probe uses the first point.
         if self.probe_count % 2 and self._needs_tie_probe() and self.first_point is not None:
-            point, value = self.first_point, self.first_values[0]
+            point = self.first_point
         assert point is not None
-        self.expected_values, self.probe_evaluation = {point_id: value}, status.evaluation_count
+        row = self._join_outputs(status.archive.look_up(point[None]))[0]
+        self.expected_rows, self.probe_evaluation = {point_id: row}, status.evaluation_count
         delay = PROBE_DELAY * (len(point) + 4)
         self.next_evaluation = max(PROBE_GROWTH * status.issued_count, delay)
         return point
 
     def cancel_probes(self, ids: Sequence[int]) -> None:
-        if not self.expected_values.keys().isdisjoint(ids):
-            self.expected_values, self.next_evaluation = {}, self.probe_evaluation
+        if not self.expected_rows.keys().isdisjoint(ids):
+            self.expected_rows, self.next_evaluation = {}, self.probe_evaluation
 
     def observe(self, evaluations: Evaluations) -> None:
         status, values = self.context.status, evaluations.values.tolist()
@@ -84,37 +87,50 @@ class NoiseDetector:
         finite = [value for value in values if value < math.inf]
         if finite and self.first_point is None:
             self.first_point = evaluations.points[values.index(finite[0])]
-        self.first_values += finite[: SCALE_VALUE_COUNT - len(self.first_values)]
+        if len(self.first_rows) < SCALE_VALUE_COUNT:
+            rows = self._join_outputs(evaluations)[evaluations.values < math.inf]
+            self.first_rows = [*self.first_rows, *rows][:SCALE_VALUE_COUNT]
         self.recent_values += finite
 
     def observe_repeat(self, evaluations: Evaluations) -> Recommendation | None:
-        """Receive one row of x0 or a probe. Return the mean of its two values if they differ."""
-        second = evaluations.values.item(0)
+        """Receive one row of x0 or a probe. If an output differs, return the mean of both rows."""
+        second = self._join_outputs(evaluations)[0]
         if evaluations.ids[0] in self.x0_ids:
-            first, self.x0_value = self.x0_value, second
+            first, self.x0_row = self.x0_row, second
         else:
-            first = self.expected_values.pop(evaluations.ids[0], None)
+            first = self.expected_rows.pop(evaluations.ids[0], None)
         if first is None:
             self.observe(evaluations)
             return None
-        self.probe_count += first < math.inf
-        if not self._is_difference_noise(first, second):
+        self.probe_count += int(first[0] < math.inf)
+        if not (first[0] < math.inf and second[0] < math.inf):
             return None
-        constraints = None if evaluations.constraints is None else evaluations.constraints[-1]
-        mean, error = first / 2 + second / 2, abs(first - second) / 2
-        return Recommendation(evaluations.points[-1], mean, error, constraints, math.inf)
+        if not (is_noisy := self._find_noisy_outputs(first, second)).any():
+            return None
+        mean, count = first / 2 + second / 2, self.context.domain.objective_count
+        self.context.signals["has_exact_constraints"] = not is_noisy[count:].any()
+        constraints = None if evaluations.constraints is None else mean[count:]
+        error = abs(first.item(0) - second.item(0)) / 2
+        return Recommendation(evaluations.points[0], mean.item(0), error, constraints, math.inf)
 
-    def _is_difference_noise(self, first: float, second: float) -> bool:
-        """Return whether two finite values differ by more than a reordered sum's rounding error."""
-        magnitude, values = min(abs(first), abs(second)), self.first_values
-        value_range = max(values) - min(values) if len(values) > 1 else math.inf
-        scale = min(abs(values[0]), value_range) if values else 0.0  # terms may cancel
-        tolerance = DOUBLE_TOLERANCE * max(magnitude, scale / 10)
-        return (
-            max(tolerance, SINGLE_TOLERANCE * min(magnitude, value_range))
-            < abs(first - second)
-            < math.inf
+    def _join_outputs(self, evaluations: Evaluations) -> Points:
+        """Return the objectives and then the constraints."""
+        is_scalar = self.context.domain.objective_count == 1 or evaluations.outputs is None
+        blocks = evaluations.values[:, None] if is_scalar else evaluations.outputs
+        return np.hstack([each for each in (blocks, evaluations.constraints) if each is not None])
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _find_noisy_outputs(self, first: Vector, second: Vector) -> Rows:
+        """Return which outputs differ by more than a reordered sum's rounding error."""
+        rows = np.array(self.first_rows or [0 * first])
+        magnitudes = np.minimum(abs(first), abs(second))
+        ranges = np.ptp(rows, axis=0) if len(rows) > 1 else math.inf
+        scales = np.minimum(abs(rows[0]), ranges)  # terms may cancel
+        tolerances = np.maximum(
+            DOUBLE_TOLERANCE * np.maximum(magnitudes, scales / 10),
+            SINGLE_TOLERANCE * np.minimum(magnitudes, ranges),
         )
+        return abs(first - second) > tolerances
 
     def _would_prevent_enumeration(self) -> bool:
         """Return whether a probe would leave too few evaluations to exhaust a finite space."""

@@ -66,6 +66,7 @@ class MeanRecommender:
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
         self.context, self.report = context, SearchReport(is_noisy=True, defers_stop=True)
+        context.signals["is_estimated_by_repeats"] = True
         self.loop_search: LoopSearch | None = None  # whose mean is recommended
         self.first_row = 0  # of that loop, in the archive
         self.batch_size = context.popsize  # of the search's latest batch
@@ -89,7 +90,7 @@ class MeanRecommender:
         )
         count = self.share * status.evaluation_count / 4
         count = int(min(max(MIN_SAMPLE_COUNT, count), MAX_SAMPLE_COUNT))
-        is_due = status.evaluation_count >= self.next_evaluation and not self._uses_prediction()
+        is_due = status.evaluation_count >= self.next_evaluation
         is_stopped = self.context.signals["stop"] is not None
         is_near_deadline = status.deadline - time.monotonic() < 2 * self.share * status.max_time
         self.report.reserved_evaluation_count = reserve
@@ -145,8 +146,6 @@ class MeanRecommender:
         if is_usable.any():
             self.feasible_points = evaluations.points[is_usable]
         self._track_latest_loop()
-        if self._uses_prediction() and self.final is None:
-            self.report.recommendation = context.signals["prediction"] or self.report.recommendation
 
     def _track_latest_loop(self) -> None:
         """After a restart, estimate the value at which the last run ended."""
@@ -171,9 +170,6 @@ class MeanRecommender:
         length = status.evaluation_count if self.context.signals["stop"] else length
         min_count = min(max(low * length, MIN_SAMPLE_COUNT), SHORT_RUN_SAMPLE_COUNT, high * length)
         return int(min(max(self.share * length, min_count, 1), MAX_SAMPLE_COUNT))
-
-    def _uses_prediction(self) -> bool:
-        return self.loop_search is None and self.context.signals.get("uses_prediction", False)
 
     def _finish_estimate(self, estimate: Estimate) -> None:
         if estimate is self.finished_run:

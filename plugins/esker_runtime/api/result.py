@@ -17,7 +17,7 @@ lazy from esker_runtime.plotting.charts import plot_histories
 
 MAX_DISPLAYED_ROW_COUNT = 10
 MAX_DISPLAYED_LENGTH = 2000
-FRONT_FIELDS = ("x", "fun", "constraints", "info")
+FRONT_FIELDS = ("x", "fun", "standard_error", "constraints", "info")
 UNLISTED_FIELDS = ("mean", "residuals")
 
 
@@ -57,8 +57,8 @@ class Result:
         The number of evaluations that gave no finite value.
     strategy : str
         The parts that were active.
-    standard_error : float or None
-        The standard error of `fun` under noise.
+    standard_error : float or ndarray or None
+        Under noise, `fun` ± 2 `standard_error` is a 95% interval for the true value at `x`.
     violation : float or None
         The sum of the constraint violations at `x`, which is 0 at a feasible point.
     constraints : array_like or None
@@ -87,7 +87,7 @@ class Result:
     seed: int
     failures: int
     strategy: str
-    standard_error: float | None = None
+    standard_error: Any = attrs.field(default=None, converter=_convert_list)
     violation: float | None = None
     constraints: Any = None
     info: Any = None

@@ -67,7 +67,7 @@ def summarize_session(session: Session) -> dict[str, Any]:
 
 
 def summarize_front(
-    front: Evaluations, decode: Callable[[Points], Any], objectives: Objectives
+    front: Evaluations, decode: Callable[[Points], Any], objectives: Objectives, errors: Points | None = None
 ) -> dict[str, Any]:
     """Return the fields that have one row per point, in the order of the first objective."""
     assert front.outputs is not None
@@ -81,6 +81,8 @@ def summarize_front(
         "hypervolume": compute_hypervolume(front.outputs, reference),
         "info": None,
     }
+    if errors is not None:
+        fields["standard_error"] = errors[order]
     if front.constraints is not None:
         pairs = zip(details, front.constraints[order], strict=True)
         fields["constraints"] = np.array([get_row(each) if each else row for each, row in pairs])
@@ -105,9 +107,13 @@ def _replace_best_by_front(
     """If no point is feasible, the only row is the least violating one. If all failed, none is."""
     tracker = session.tracker
     front: Evaluations = tracker.ordering.front  # type: ignore[attr-defined]
+    front, errors = tracker.front_estimate or (front, None)
+    fields.pop("standard_error", None)
     if len(front):
-        fields |= summarize_front(front, session.decode, objectives)
+        fields |= summarize_front(front, session.decode, objectives, errors)
         fields["message"] += f" The Pareto front has {len(front)} point{'s' * (len(front) > 1)}."
+        if errors is not None:
+            fields["message"] += " There is noise, so its values are estimates."
         if not fields["hypervolume"] and not np.isnan(objectives.reference).all():
             fields["message"] += " None is better than the reference in every objective."
         return

@@ -101,7 +101,7 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
         "run-tracker",
         "ordering archive is_noisy budget target max_time remaining_time=deadline "
         "evaluation_count issued_count failure_count best_point best_value best_violation "
-        "best_constraints best_details best_id recommendation",
+        "best_constraints best_details best_id recommendation front_estimate",
     ),
     (Sample, "sample", "generation x unmutated_x y z is_foreign columns"),
     (ScheduleSearch, "schedule-search", "scheduler layer_label selections"),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy.spatial.distance import cdist
 
 from esker import Evaluations, PartError, Points, SearchContext, Vector, call_hook
 from esker_plugins.proposers.bayesian.cube import UnitCube
@@ -14,6 +15,8 @@ from esker_plugins.proposers.bayesian.outputs import (
     list_outputs,
     scalarize_predictions,
 )
+from esker_plugins.regression.gaussian_process import GaussianProcess
+from esker_plugins.regression.standardization import Standardization
 
 # Candidates: random ones and mutations of the best points, then rounds of shorter mutations.
 RANDOM_COUNT, PARENT_COUNT, ROUND_COUNT, MUTATION_COUNT = 150, 4, 3, 60
@@ -26,11 +29,18 @@ class Belief:
     """It lasts for one request, so that no fitted model is stored."""
 
     def __init__(
-        self, context: SearchContext, rows: Evaluations, get_regression: Callable[[int], Any]
+        self,
+        context: SearchContext,
+        rows: Evaluations,
+        regressions: list[Any],
+        fit_transform: Callable[[Vector], Standardization],
     ) -> None:
-        self.context, self.rows, self.get_regression = context, rows, get_regression
+        """`regressions` holds the caller's part for each output, and is extended as necessary."""
+        self.context, self.rows, self.regressions = context, rows, regressions
         self.cube = UnitCube.enclose(context.space, rows.points)
-        self.outputs = list_outputs(rows, context)
+        self.outputs = list_outputs(rows, context, fit_transform)
+        while len(regressions) < len(self.outputs):
+            regressions.append(context.copy_part("regression", GaussianProcess()))
         self.unit_points = self.cube.encode_points(context.space.round_points(rows.points))
         self.models = self.data_models = self._fit_models(self.unit_points[:0])
         is_valid = self.outputs[0].rows
@@ -51,6 +61,18 @@ class Belief:
         predictions = np.array([_predict(model, units) for model in self.models[:count]])
         return predictions[:, 0], predictions[:, 1]
 
+    def predict_outputs(self, points: Points) -> tuple[Points, Points]:
+        """Return (count, outputs) medians and errors in the outputs' units.
+
+        Two errors on either side of the median contain the posterior's central 95%.
+        """
+        units, quantiles = self.cube.encode_points(points), []
+        for output, model in zip(self.outputs, self.data_models, strict=True):
+            mean, deviation = _predict(model, units)
+            quantiles.append(output.transform.invert(mean + np.outer([-2, 0, 2], deviation)))
+        low, median, high = np.transpose(quantiles, (1, 2, 0))
+        return median, np.maximum(high - median, median - low) / 2
+
     def rank_candidates(self, acquisition: Any, pending_points: Points) -> Points:
         """Return candidates in the order of their scores, the highest first."""
         context, cube, rng = self.context, self.cube, self.context.rng
@@ -63,7 +85,7 @@ class Belief:
         known_means = scalarize_predictions(means, deviations, weights, ideal)[0]
 
         def score_points(points: Points) -> Vector:
-            scores = self._compute_log_feasibility(points)
+            scores = self.compute_log_feasibility(points)
             if not self.is_feasible:  # until then, the objective has no incumbent
                 return scores
             mean, deviation = scalarize_predictions(
@@ -93,7 +115,7 @@ class Belief:
             parents = points[order[:PARENT_COUNT]]
         return points[order]
 
-    def _compute_log_feasibility(self, points: Points) -> Vector:
+    def compute_log_feasibility(self, points: Points) -> Vector:
         total, first = np.zeros(len(points)), self.context.domain.objective_count
         for output, model in zip(self.outputs[first:], self.models[first:], strict=True):
             predictions = _predict(model, self.cube.encode_points(points))
@@ -106,7 +128,7 @@ class Belief:
             if len(pending_points):
                 values = np.append(values, _predict(self.data_models[index], pending_points)[0])
             model: Posterior = call_hook(
-                self.get_regression(index),
+                self.regressions[index],
                 "fit_regression",
                 points=np.vstack((points, pending_points)),
                 values=values,
@@ -117,6 +139,26 @@ class Belief:
             return model
 
         return [fit_output(index, output) for index, output in enumerate(self.outputs)]
+
+
+def select_rows(context: SearchContext, max_count: int) -> Evaluations | None:
+    """Return the best rows and the latest, or None until two of them have succeeded.
+
+    Under noise, the rows nearest to the result replace the best ones, whose values are biased.
+    """
+    status, rows = context.status, context.status.archive.evaluations
+    if len(rows) > max_count:
+        if status.is_noisy and status.best_point is not None:
+            anchors = status.front_estimate[0].points if status.front_estimate else [status.best_point]
+            features = map(context.space.encode_points, (rows.points, np.array(anchors)))
+            order = cdist(*features).min(axis=1).argsort(kind="stable")
+        else:
+            order = context.ordering.rank(rows)
+        is_kept = np.full(len(rows), False)
+        is_kept[order[: max_count // 2]] = True
+        is_kept[np.flatnonzero(~is_kept)[-(max_count // 2) :]] = True
+        rows = rows[is_kept]
+    return rows if np.count_nonzero(rows.values < np.inf) >= 2 else None
 
 
 def _predict(model: Posterior, points: Points) -> tuple[Vector, Vector]:

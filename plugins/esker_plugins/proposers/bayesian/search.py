@@ -9,9 +9,7 @@ from esker import (
     Evaluations,
     PartError,
     Points,
-    Recommendation,
     SearchContext,
-    SearchReport,
     Stop,
     Vector,
     call_hook,
@@ -21,15 +19,15 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
-from esker_plugins.proposers.bayesian.belief import Belief
+from esker_plugins.proposers.bayesian.belief import Belief, select_rows
 from esker_plugins.proposers.bayesian.cube import UnitCube
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.regression.gaussian_process import GaussianProcess
+from esker_plugins.regression.standardization import fit_logarithm
 from esker_plugins.space.search_space import compute_key
 
 MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
-MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
 # With a budget and no target, accuracy can wait. The count is per variable and 2 more.
 LEAD_FRACTION, MAX_LEAD_COUNT = 0.5, 10
 GAIN_LEARNING_RATE = 0.2
@@ -40,7 +38,7 @@ PROBABILITIES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
 
 @stateful(
     "global-search.bayesian",
-    "context report design design_points regressions acquisition best_value other_gain "
+    "context design design_points regressions acquisition best_value other_gain "
     "next_row_count skip_count refined_value lead_count",
 )
 @part
@@ -49,8 +47,7 @@ class BayesianSearch:
 
     It begins with a design. The slots `design`, `regression` and `acquisition` hold its parts.
     Constraints and failures weigh a score by the probability of feasibility, and several objectives
-    are combined with random weights for each point. Under noise, the result is the evaluated point
-    with the best prediction.
+    are combined with random weights for each point.
     """
 
     design_size: int = fields.count(6, "The minimum number of points before the first fit.")
@@ -64,7 +61,7 @@ class BayesianSearch:
     )
     slot = "global_search"
     needs = {"archive": "it fits its models to all evaluations"}
-    provides = ("multiobjective", "posterior")
+    provides = ("multiobjective",)
     requires = ("within-max-dimension",)
 
     @property
@@ -77,7 +74,7 @@ class BayesianSearch:
 
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
-        self.context, self.report = context, SearchReport()
+        self.context = context
         self.design = context.copy_part("design", LatinHypercube())
         self.acquisition = context.copy_part("acquisition", ExpectedImprovement())
         self.regressions = [context.copy_part("regression", GaussianProcess())]  # by output
@@ -90,7 +87,6 @@ class BayesianSearch:
         has_horizon = status.budget < math.inf and status.target == -math.inf
         lead_count = min(LEAD_FRACTION * status.budget, MAX_LEAD_COUNT * (width + 2))
         self.lead_count = lead_count if is_first and has_horizon else 0
-        self._update_recommendation()
 
     @hookimpl
     def propose_points(self, count: int) -> Points | None:
@@ -106,7 +102,6 @@ class BayesianSearch:
     @hookimpl
     def observe_results(self) -> None:
         self.best_value = self.context.status.best_value
-        self._update_recommendation()
 
     @hookimpl
     def observe_other_results(self, evaluations: Evaluations, source: str | None) -> None:
@@ -115,8 +110,6 @@ class BayesianSearch:
             rate = 1 - (1 - GAIN_LEARNING_RATE) ** len(evaluations)
             self.other_gain += rate * (gain / len(evaluations) - self.other_gain)
         self.best_value = self.context.status.best_value
-        if self.context.status.evaluation_count <= self.max_rows or source is None:
-            self._update_recommendation()
 
     def _choose_points(self, count: int) -> list[Vector]:
         context, archive, space = self.context, self.context.status.archive, self.context.space
@@ -127,7 +120,8 @@ class BayesianSearch:
             return key in pending_keys or (not is_noisy and key in archive)
 
         is_designed = archive.row_count + len(pending) >= self.design_size
-        belief = self._create_belief() if is_designed else None
+        rows = select_rows(context, self.max_rows) if is_designed else None
+        belief = Belief(context, rows, self.regressions, fit_logarithm) if rows else None
         while len(points) < count:
             if belief:
                 believed = space.round_points(np.reshape(pending, (-1, len(context.initial.point))))
@@ -163,23 +157,6 @@ class BayesianSearch:
             self.design_points = list(cube.decode_fractions(fractions))
         return [self.design_points.pop(0)] if self.design_points else []
 
-    def _create_belief(self) -> Belief | None:
-        """Return None until two evaluations have succeeded."""
-        context, rows = self.context, self.context.status.archive.evaluations
-        if len(rows) > self.max_rows:
-            is_kept = np.full(len(rows), False)
-            is_kept[context.ordering.rank(rows)[: self.max_rows // 2]] = True
-            is_kept[np.flatnonzero(~is_kept)[-(self.max_rows // 2) :]] = True
-            rows = rows[is_kept]
-        if np.count_nonzero(rows.values < np.inf) < 2:
-            return None
-        return Belief(context, rows, self._get_regression)
-
-    def _get_regression(self, index: int) -> Any:
-        while len(self.regressions) <= index:
-            self.regressions.append(self.context.copy_part("regression", GaussianProcess()))
-        return self.regressions[index]
-
     def _may_yield(self) -> bool:
         """A local search can do better only with exact values and continuous variables."""
         context, status = self.context, self.context.status
@@ -196,20 +173,6 @@ class BayesianSearch:
     def _is_gain_small(self, belief: Belief, point: Vector) -> bool:
         mean, deviation = belief.data_models[0].predict(belief.cube.encode_points(point[None]))
         transform = belief.outputs[0].transform
-        gains = np.maximum(transform.minimum - transform.invert(mean + deviation * SCORES), 0)
+        gains = np.maximum(transform.origin - transform.invert(mean + deviation * SCORES), 0)
         return bool(gains @ PROBABILITIES < max(self.other_gain, self.min_gain * transform.unit))
 
-    def _update_recommendation(self) -> None:
-        context = self.context
-        if context.composition.noise is None or not (belief := self._create_belief()):
-            return
-        rows = belief.rows[belief.feasible_rows]
-        (means,), (deviations,) = belief.predict_objectives(context.space.round_points(rows.points))
-        row = int(means.argmin())
-        scores = means[row] + deviations[row] * np.array([-2, 0, 2])
-        low, value, high = belief.outputs[0].transform.invert(scores).tolist()
-        error = max(high - value, value - low) / 2
-        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
-        constraints = None if rows.constraints is None else rows.constraints[row]
-        estimate = Recommendation(rows.points[row], value, error, constraints, margin)
-        self.report = SearchReport(is_noisy=True, recommendation=estimate)

@@ -1,14 +1,11 @@
 """What the models say about the minimum: its location under noise, and its shape."""
 
-import math
-
 import numpy as np
 
-from esker import InitialDistribution, Matrix, Recommendation
+from esker import InitialDistribution, Matrix, Vector
 from esker_plugins.proposers.trust_region.local_fit import LocalFit
 from esker_plugins.proposers.trust_region.local_search import TrustRegionSearch
 from esker_plugins.proposers.trust_region.training_set import MAX_ROW_COUNT
-from esker_plugins.regression.warping import unwarp_differences
 from esker_plugins.space.search_space import SearchSpace
 
 MAX_ESTIMATE_DISTANCE = 2.0  # in radii; farther away, the models only extrapolate
@@ -16,44 +13,31 @@ STEP_RADII = (0.25, 0.5, 1)  # of the candidates for the estimate
 CORRELATION_JITTER = 1e-12
 
 
-def estimate_best_point(local: TrustRegionSearch, is_evaluated: bool) -> Recommendation | None:
-    """Return the point that the models rank best with some confidence, and its prediction.
+def estimate_best_point(local: TrustRegionSearch) -> Vector:
+    """Return the point that the models rank best with some confidence.
 
     The models do not see failures, and misplace an inequality's boundary, so only an evaluated
     point is safe from those. An equality holds only at a step.
     """
     data, space = local.data, local.space
     if (fit := local.fit) is None or not len(data.points):
-        return None
+        return local.center
     has_failures = data.observation_count > len(data.points) < MAX_ROW_COUNT // 2
-    is_evaluated |= bool(has_failures or data.constraint_count) and not data.has_equalities
+    is_evaluated = bool(has_failures or data.constraint_count) and not data.has_equalities
     steps = [] if is_evaluated else [fit.solve_step(space, None, r) for r in STEP_RADII]
     points = np.array([fit.frame.center, *(step.point for step in steps if step)])
     if is_evaluated:
         violations = data.compute_violations(data.outputs).sum(axis=1)
         distances = np.linalg.norm(fit.frame.encode_features(data.features), axis=1)
         distances[violations > violations.min()] = np.inf
-        rows = np.flatnonzero(distances <= max(MAX_ESTIMATE_DISTANCE, distances.min()))
-        points = data.points[rows]
+        points = data.points[distances <= max(MAX_ESTIMATE_DISTANCE, distances.min())]
     displacements = fit.frame.encode_points(space, points)
     merit = max([fit.merit, *(step.merit for step in steps if step)], key=lambda m: m.penalty)
     row = int(fit._replace(merit=merit).predict_gains(displacements, -1.0).argmax())
     if data.has_equalities and not is_evaluated:
         row = max(row, min(2, len(points) - 1))
-    differences = fit.model.mean.evaluate(displacements[row])[0]
-    outputs = merit.center_outputs + unwarp_differences(differences, fit.model.warps)
-    objectives, constraints = np.split(outputs, [merit.objective_count])
-    value = objectives @ objectives if merit.residual_count else objectives[0]
-    weights = 2 * objectives if merit.residual_count else np.ones(1)
-    error = float(np.linalg.norm(weights * fit.model.compute_noises()[: len(weights)]))
-    error = max(error, data.measure_noise() / 2)  # a model may interpolate the noise
-    if is_evaluated:
-        measured = data.outputs[rows[row]]
-        constraints = measured[1 : 1 + data.constraint_count]
-        value = value if abs(value - measured[0]) <= 3 * error else measured[0]
-    return Recommendation(
-        points[row], float(value), error, constraints if len(constraints) else None, math.inf
-    )
+    point: Vector = points[row]
+    return point
 
 
 def fit_distribution(local: TrustRegionSearch) -> InitialDistribution:

@@ -38,7 +38,6 @@ NEGLIGIBLE_NOISE = 1e-3  # relative to the range of the values
 VALUE_TOLERANCE = 1e-4  # relative; the rows of `initial` may be rounded
 IMPROVEMENT_TOLERANCE = 1e-6  # relative; a smaller gain is the same minimum again
 MAX_EVALUATION_COUNT = 250  # per variable, in a run without limits
-MAX_PREDICTION_COUNT = 100  # until then, repeats are too expensive for an interim estimate
 
 
 @stateful(
@@ -146,8 +145,7 @@ class TrustRegion:
     def summarize_search(self, context: SearchContext) -> Start:
         search, local, best_point = self.search, self.search.local, context.status.best_point
         if local.is_noisy:  # a small sigma would see only noise
-            estimate = estimates.estimate_best_point(local, is_evaluated=False)
-            return Start(context.initial.move_to(estimate.point if estimate else local.center))
+            return Start(context.initial.move_to(estimates.estimate_best_point(local)))
         if not local.fit or search.stop_reason or search.restart_count or self.failure:
             return Start(
                 context.initial.move_to(local.center if best_point is None else best_point)
@@ -185,8 +183,6 @@ class TrustRegion:
         if local.is_noisy:
             signals["is_noise_limited"] = local.is_noise_limited
             signals["has_equalities"] = data.has_equalities
-            signals["uses_prediction"] = is_early = status.evaluation_count < MAX_PREDICTION_COUNT
-            signals["prediction"] = is_early and estimates.estimate_best_point(local, True)
         if is_flat and data.observation_count > 3 * count + FLAT_MARGIN:
             self.failure = Stop(
                 "flat", "The models found no variation in the outputs.", success=False

@@ -84,10 +84,10 @@ def _read_fields(db: Database, variables: Variables) -> dict[str, Any]:
     fields["nfev"], fields["failures"] = db(
         "SELECT count(id), count(id) - count(violation + id) FROM evaluations"
     ).fetchone()
-    if variables.objectives:
-        return fields | _summarize_stored_front(db, variables)
     if "standard_error" in fields and fields["success"]:  # an estimate, not the best value
         return fields
+    if variables.objectives:
+        return fields | _summarize_stored_front(db, variables)
     if is_corrected:
         fields["fun"], later_entries = math.nan, read_best_entries(db, variables, 1)
     sign = -1 if db.get("problem")["maximize"] else 1

@@ -1,0 +1,90 @@
+"""The result of a noisy run, from the models of its outputs."""
+
+import math
+
+import attrs
+import numpy as np
+lazy import moocore
+
+from esker import Recommendation, SearchContext, SearchReport, fields, hookimpl, part, stateful
+from esker_plugins.evolution.numerics.blas import run_on_one_thread
+from esker_plugins.proposers.bayesian.belief import Belief, select_rows
+from esker_plugins.regression.standardization import fit_outlier_compression
+
+MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
+MAX_UPDATE_COUNT = 50  # per budget, since a fit takes time
+MIN_UPDATED_FRACTION = 0.1  # of the rows beyond `max_rows`
+
+
+@stateful("estimator.posterior", "context report regressions row_count")
+@part
+class PosteriorEstimator:
+    """Under noise, recommend the evaluated point with the best prediction, and report that.
+
+    It spends no evaluation. With several objectives, the front consists of predictions. It fits the
+    part in the slot `regression`, and ends when the `recommender` starts.
+    """
+
+    min_feasibility: float = fields.number(
+        0.975, "The probability with which noisy constraints must hold.", above=0, at_most=1
+    )
+    max_rows: int = fields.count(200, "The most rows to fit: the nearest and the latest.", at_least=4)
+    max_dimension: int = fields.count(200, "The maximum number of variables and options.")
+
+    slot = "estimator"
+    needs = {"archive": "it fits its models to all evaluations"}
+    provides = ("posterior",)
+    requires = ("within-max-dimension",)
+
+    @hookimpl
+    def start_phase(self, context: SearchContext) -> None:
+        self.context, self.report = context, SearchReport(is_noisy=True)
+        self.regressions: list[object] = []
+        self.row_count = 0  # of the archive, at the latest fit
+        self.observe_other_results()
+
+    @hookimpl
+    def propose_points(self) -> None:
+        """It needs no evaluations of its own."""
+
+    @hookimpl
+    def observe_other_results(self) -> None:
+        context, status = self.context, self.context.status
+        count = status.archive.row_count
+        interval = max(
+            status.budget / MAX_UPDATE_COUNT if status.budget < math.inf else 0,
+            MIN_UPDATED_FRACTION * (count - self.max_rows),
+        )
+        is_due = count - self.row_count >= interval or status.evaluation_count >= status.budget
+        if context.signals.get("is_estimated_by_repeats") or (self.row_count and not is_due):
+            return
+        if rows := select_rows(context, self.max_rows):
+            self.row_count, size = count, len(rows) ** 2
+            arguments = context, rows, self.regressions, fit_outlier_compression
+            run_on_one_thread(lambda: self._update_report(Belief(*arguments)), size)
+
+    def _update_report(self, belief: Belief) -> None:
+        context, count = self.context, self.context.domain.objective_count
+        rows = belief.rows[belief.feasible_rows]
+        points = context.space.round_points(rows.points)
+        values, errors = belief.predict_outputs(points)
+        indices = np.sort(np.unique(context.space.compute_keys(points), return_index=True)[1])
+        if rows.constraints is not None and not context.signals.get("has_exact_constraints"):
+            logarithms = belief.compute_log_feasibility(points[indices])
+            indices = indices[logarithms >= min(math.log(self.min_feasibility), logarithms.max())]
+            for output, column in zip(belief.outputs, values.T, strict=True):
+                if output.column is not None:
+                    rows.constraints[:, output.column] = column
+        rows, values, errors = rows[indices], values[indices, :count], errors[indices, :count]
+        if count > 1:
+            is_on_front = moocore.is_nondominated(values)
+            front = attrs.evolve(rows, outputs=values, details=None)[is_on_front]
+            estimate = (front, errors[is_on_front]) if belief.is_feasible else None
+            self.report = SearchReport(is_noisy=True, front_estimate=estimate)
+            return
+        row = int(values.argmin())
+        value, error = values.item(row), errors.item(row)
+        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
+        constraints = None if rows.constraints is None else rows.constraints[row]
+        best = Recommendation(rows.points[row], value, error, constraints, margin)
+        self.report = SearchReport(is_noisy=True, recommendation=best)
