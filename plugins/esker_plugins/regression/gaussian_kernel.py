@@ -26,7 +26,7 @@ JOINT_LENGTH_PRIOR = (0.58, 1.0)  # times the square root of the dimension
 MAIN_VARIANCE_PRIOR = (0.3, 1.5)  # divided by the dimension
 MAIN_LENGTH_PRIOR = (0.3, 0.7)
 JOINT_VARIANCE_PRIOR = (1.0, 1.5)
-NOISE_VARIANCE_PRIOR = (0.003, 3.0)
+NOISE_VARIANCE_PRIORS = {False: (0.003, 3.0), True: (0.1, 1.7)}  # by whether noise is known
 
 
 class Features(NamedTuple):
@@ -53,7 +53,7 @@ class Covariance(NamedTuple):
 class KernelFamily:
     """The covariances for a vector of hyperparameters whose prior is standard normal."""
 
-    def __init__(self, number_count: int, category_counts: tuple[int, ...]) -> None:
+    def __init__(self, number_count: int, category_counts: tuple[int, ...], is_noisy: bool) -> None:
         self.number_count, self.dimension = number_count, number_count + len(category_counts)
         numbers, n = np.arange(number_count), self.dimension
         self.option_columns = np.repeat(np.arange(number_count, n), category_counts)
@@ -63,7 +63,7 @@ class KernelFamily:
         self.basis_owners: Rows = np.append(numbers.repeat(len(FREQUENCIES)), self.option_columns)
         priors = [np.multiply(JOINT_LENGTH_PRIOR, (n**0.5, 1))] * n
         priors += [np.divide(MAIN_VARIANCE_PRIOR, (n, 1))] * n
-        others = [MAIN_LENGTH_PRIOR] * number_count + [JOINT_VARIANCE_PRIOR, NOISE_VARIANCE_PRIOR]
+        others = [MAIN_LENGTH_PRIOR] * number_count + [JOINT_VARIANCE_PRIOR, NOISE_VARIANCE_PRIORS[is_noisy]]
         self.medians, self.log_deviations = np.vstack((priors, others)).T
 
     def encode_points(self, points: Points) -> Features:

@@ -56,7 +56,7 @@ class GaussianProcess:
     posterior. Hamiltonian Monte Carlo draws them, and continues whenever the data change.
     """
 
-    sample_count: int = fields.count(2, "The samples of the hyperparameters to average over.")
+    sample_count: int = fields.count(2, "The samples of the hyperparameters; twice as many under noise.")
 
     @hookimpl
     def fit_regression(
@@ -65,9 +65,10 @@ class GaussianProcess:
         values: Vector,
         is_pending: Rows,
         category_counts: tuple[int, ...],
+        is_noisy: bool,
         rng: np.random.Generator,
     ) -> Mixture:
-        family = get_family(points.shape[1] - len(category_counts), category_counts)
+        family = get_family(points.shape[1] - len(category_counts), category_counts, is_noisy)
         features, count = family.encode_points(points), np.count_nonzero(~is_pending)
         if not hasattr(self, "step"):
             self.parameter_samples = [np.zeros(len(family.medians))]
@@ -77,7 +78,7 @@ class GaussianProcess:
             if count > MAX_CHAIN_GROWTH * len(self.sampled_values):
                 self._move_to_mode(family, data)
             self.sampled_values = values[:count]
-            self._sample_parameters(family, data[0], rng)
+            self._sample_parameters(family, data[0], self.sample_count * (1 + is_noisy), rng)
         components = []
         for parameters in self.parameter_samples:
             covariance = family.create_covariance(parameters)[0]
@@ -99,12 +100,12 @@ class GaussianProcess:
         self.parameter_samples = [result.x]
 
     def _sample_parameters(
-        self, family: KernelFamily, features: Features, rng: np.random.Generator
+        self, family: KernelFamily, features: Features, count: int, rng: np.random.Generator
     ) -> None:
         current, samples = self.parameter_samples[-1], []
         cost, gradient = family.compute_cost(current, features, self.sampled_values)
         interval = max(1, min(TRAJECTORY_BUDGET // len(self.sampled_values), MAX_TRAJECTORY_COUNT))
-        for _ in range(interval * self.sample_count):
+        for _ in range(interval * count):
             momentum, position, slope = rng.standard_normal(len(current)), current, gradient
             max_energy = cost + momentum @ momentum / 2 + rng.exponential()
             for _ in range(LEAPFROG_COUNT):

@@ -9,7 +9,7 @@ from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.regression.warping import MAX_EXPONENT, unwarp_differences, warp_differences
 
 WARPS = (0.0, 1.0, 4.0, 16.0)  # in units of the distance from the minimum to the median
-LINEAR_RANGE = 5  # in units of the distance from the lower quartile to the median
+LINEAR_RANGE = 10  # in units of the distance from the lower quartile to the median
 
 
 class Standardization(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from esker import Condition, PhaseRun, SearchContext
 from esker_plugins.proposers.bayesian.cube import find_bounded_numbers
+from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.space.search_space import SearchSpace
 
@@ -135,7 +136,7 @@ def are_repeats_due(phase: PhaseRun) -> bool:
     if not any("posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases):
         return True
     layout = status.constraint_layout
-    is_exact = not layout.size or phase.signals.get("has_exact_constraints", False)
+    is_exact = not find_noisy_outputs(phase.context)[1:].any()
     is_late = status.issued_count >= MAX_GLOBAL_COUNT and status.budget > 1.25 * MAX_GLOBAL_COUNT
     return layout.size > layout.inequality_count or (is_exact and is_late)
 

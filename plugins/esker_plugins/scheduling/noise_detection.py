@@ -108,7 +108,7 @@ class NoiseDetector:
         if not (is_noisy := self._find_noisy_outputs(first, second)).any():
             return None
         mean, count = first / 2 + second / 2, self.context.domain.objective_count
-        self.context.signals["has_exact_constraints"] = not is_noisy[count:].any()
+        self.context.signals["noisy_outputs"] = is_noisy
         constraints = None if evaluations.constraints is None else mean[count:]
         error = abs(first.item(0) - second.item(0)) / 2
         return Recommendation(evaluations.points[0], mean.item(0), error, constraints, math.inf)

@@ -12,6 +12,7 @@ from esker_plugins.proposers.bayesian.hookspecs import Posterior
 from esker_plugins.proposers.bayesian.outputs import (
     MIN_DEVIATION,
     Output,
+    find_noisy_outputs,
     list_outputs,
     scalarize_predictions,
 )
@@ -22,6 +23,7 @@ from esker_plugins.regression.standardization import Standardization
 RANDOM_COUNT, PARENT_COUNT, ROUND_COUNT, MUTATION_COUNT = 150, 4, 3, 60
 MUTATION_SCALE, SCALE_DECAY = 0.6, 0.7
 IDEAL_MARGIN = 0.3  # of each range; from the best values themselves, no weights extend the front
+MODEL_ERROR_FACTOR = 1.25  # real outputs have kinks and uneven noise, which a regression ignores
 POLYTOPE_DIVISOR = 3  # of those counts, since each candidate must be projected
 
 
@@ -71,7 +73,7 @@ class Belief:
             mean, deviation = _predict(model, units)
             quantiles.append(output.transform.invert(mean + np.outer([-2, 0, 2], deviation)))
         low, median, high = np.transpose(quantiles, (1, 2, 0))
-        return median, np.maximum(high - median, median - low) / 2
+        return median, MODEL_ERROR_FACTOR * np.maximum(high - median, median - low) / 2
 
     def rank_candidates(self, acquisition: Any, pending_points: Points) -> Points:
         """Return candidates in the order of their scores, the highest first."""
@@ -134,10 +136,12 @@ class Belief:
                 values=values,
                 is_pending=np.arange(len(values)) >= len(points),
                 category_counts=self.context.domain.choices,
+                is_noisy=bool(is_noisy[0 if output.column is None else output.column]),
                 rng=self.context.rng,
             )
             return model
 
+        is_noisy = find_noisy_outputs(self.context)
         return [fit_output(index, output) for index, output in enumerate(self.outputs)]
 
 

@@ -9,6 +9,7 @@ lazy import moocore
 from esker import Recommendation, SearchContext, SearchReport, fields, hookimpl, part, stateful
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.belief import Belief, select_rows
+from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
 from esker_plugins.regression.standardization import fit_outlier_compression
 
 MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
@@ -69,12 +70,13 @@ class PosteriorEstimator:
         points = context.space.round_points(rows.points)
         values, errors = belief.predict_outputs(points)
         indices = np.sort(np.unique(context.space.compute_keys(points), return_index=True)[1])
-        if rows.constraints is not None and not context.signals.get("has_exact_constraints"):
+        is_noisy = find_noisy_outputs(context)
+        if rows.constraints is not None and is_noisy[count:].any():
             logarithms = belief.compute_log_feasibility(points[indices])
             indices = indices[logarithms >= min(math.log(self.min_feasibility), logarithms.max())]
-            for output, column in zip(belief.outputs, values.T, strict=True):
-                if output.column is not None:
-                    rows.constraints[:, output.column] = column
+            for output, column in zip(belief.outputs[count:], values.T[count:], strict=True):
+                if output.column and is_noisy[output.column]:
+                    rows.constraints[:, output.column - count] = column
         rows, values, errors = rows[indices], values[indices, :count], errors[indices, :count]
         if count > 1:
             is_on_front = moocore.is_nondominated(values)

@@ -29,6 +29,7 @@ def fit_regression(
     values: Vector,
     is_pending: Rows,
     category_counts: tuple[int, ...],
+    is_noisy: bool,
     rng: np.random.Generator,
 ) -> Posterior:
     """Return an object whose `predict(points)` gives the means and the standard deviations.

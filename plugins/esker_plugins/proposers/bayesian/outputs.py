@@ -19,13 +19,20 @@ class Output(NamedTuple):
     rows: Rows  # a mask of the evaluations that have it
     values: Vector  # standardised
     transform: Standardization
-    column: int | None = None  # of a constraint, unless it stands for several or for failures
+    column: int | None = None  # among the objectives and constraints, if it stands for one
     is_equality: bool = False
 
     def compute_log_feasibility(self, mean: Vector, deviation: Vector) -> Vector:
         z = (self.transform.apply(np.zeros(1)) - mean) / deviation
         logarithms: Vector = -(z**2) / 2 - np.log(deviation) if self.is_equality else log_ndtr(z)
         return logarithms
+
+
+def find_noisy_outputs(context: SearchContext) -> Rows:
+    """Return a mask of the objectives and then the constraints. Declared noise applies to all."""
+    count = context.domain.objective_count + context.ordering.layout.size
+    mask: Rows = context.signals.get("noisy_outputs", context.composition.noise is not None)
+    return np.broadcast_to(mask, count)
 
 
 def list_outputs(
@@ -35,9 +42,9 @@ def list_outputs(
     is_valid, layout, outputs = rows.values < np.inf, context.ordering.layout, []
     objectives = rows.outputs if context.domain.objective_count > 1 else rows.values[:, None]
     assert objectives is not None
-    for column in objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T:
+    for index, column in enumerate(objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T):
         transform = fit_transform(column)
-        outputs.append(Output(is_valid, transform.apply(column), transform))
+        outputs.append(Output(is_valid, transform.apply(column), transform, index))
     if rows.constraints is not None:
         is_known = ~np.isnan(rows.constraints).any(axis=1)
         # One that always holds, as a linear one does, needs no model.
@@ -51,7 +58,7 @@ def list_outputs(
             columns = columns[is_equality]
         for index in columns.tolist():
             output = _create_constraint(is_known, constraints[:, index])
-            outputs.append(output._replace(column=index, is_equality=index >= layout.inequality_count))
+            outputs.append(output._replace(column=objectives.shape[1] + index, is_equality=index >= layout.inequality_count))
     if not is_valid.all():
         outputs.append(_create_constraint(np.full(len(rows), True), 0.5 - is_valid))
     return outputs
