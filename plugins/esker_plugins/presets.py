@@ -48,6 +48,7 @@ from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHyp
 from esker_plugins.proposers.bayesian.search import BayesianSearch
 from esker_plugins.proposers.coordinates import SeparableSearch
 from esker_plugins.proposers.multistart_bfgs import MultistartBfgs
+from esker_plugins.proposers.response_surface import ResponseSurface
 from esker_plugins.proposers.trust_region.proposer import TrustRegion
 from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.scheduling.cache import EvaluationCache
@@ -245,7 +246,10 @@ COMO_CMA = replace(
 )
 
 BAYESIAN_PARTS = frozendict(
-    design=LatinHypercube(), regression=GaussianProcess(), acquisition=ExpectedImprovement(), estimator=PosteriorEstimator()
+    design=LatinHypercube(),
+    regression=GaussianProcess(),
+    acquisition=ExpectedImprovement(),
+    estimator=PosteriorEstimator(),
 )
 BAYESIAN = replace(
     CMA,
@@ -265,6 +269,7 @@ AUTO = replace(
     sweep=SeparableSearch(),
     opening=MultistartBfgs(),
     model=TrustRegion(),
+    averaging=ResponseSurface(),
     global_search=BayesianSearch(min_gain=3e-3),
     **BAYESIAN_PARTS,
     cache=EvaluationCache(),

@@ -40,6 +40,7 @@ from esker_plugins.proposers import coordinates, lbfgsb, multistart_bfgs
 from esker_plugins.proposers.bayesian.estimator import PosteriorEstimator
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.proposers.bayesian.search import BayesianSearch
+from esker_plugins.proposers.response_surface import ResponseSurface
 from esker_plugins.proposers.trust_region.proposer import TrustRegion
 from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.scheduling import auto, cache, chooser, conditions, projection, recommendation
@@ -152,6 +153,7 @@ PARTS = [
     ("by-facts", chooser.Chooser),
     ("l-bfgs-b", lbfgsb.Polish),
     ("posterior", PosteriorEstimator),
+    ("response-surface", ResponseSurface),
     ("fresh-estimate", recommendation.MeanRecommender),
 ]
 

@@ -4,6 +4,17 @@ from esker import Slot
 from esker_plugins.evolution.noise.parent_reevaluation import ParentReevaluation
 from esker_plugins.proposers.bayesian import hookspecs  # noqa: F401 (it declares the hooks)
 
+
+def _create_noise_slot(order: int, description: str) -> Slot:
+    return Slot(
+        "propose_points",
+        order,
+        description,
+        is_active=lambda facts: "noise" in facts.filled_slots,
+        requirement="Noise has been detected or declared.",
+    )
+
+
 SLOTS = {
     "constraint_handler": Slot(
         "penalize",
@@ -46,21 +57,10 @@ SLOTS = {
     "acquisition": Slot("score_candidates", 318, "scores the candidates of the Bayesian search"),
     "global_search": Slot("propose_points", 319, "searches the whole space with a model of it"),
     "sweep": Slot("propose_points", 320, "interrupts the search to search along each variable"),
+    "averaging": _create_noise_slot(325, "searches by regression where noise dominates"),
     "polish": Slot("propose_points", 330, "refines the best point at the end"),
-    "estimator": Slot(
-        "propose_points",
-        335,
-        "estimates the result under noise with the regression",
-        is_active=lambda facts: "noise" in facts.filled_slots,
-        requirement="Noise has been detected or declared.",
-    ),
-    "recommender": Slot(
-        "propose_points",
-        340,
-        "chooses the result under noise, and estimates its value",
-        is_active=lambda facts: "noise" in facts.filled_slots,
-        requirement="Noise has been detected or declared.",
-    ),
+    "estimator": _create_noise_slot(335, "estimates the result under noise with the regression"),
+    "recommender": _create_noise_slot(340, "estimates the result under noise by repeating it"),
     "cache": Slot(
         "propose_points",
         345,

@@ -63,7 +63,10 @@ class KernelFamily:
         self.basis_owners: Rows = np.append(numbers.repeat(len(FREQUENCIES)), self.option_columns)
         priors = [np.multiply(JOINT_LENGTH_PRIOR, (n**0.5, 1))] * n
         priors += [np.divide(MAIN_VARIANCE_PRIOR, (n, 1))] * n
-        others = [MAIN_LENGTH_PRIOR] * number_count + [JOINT_VARIANCE_PRIOR, NOISE_VARIANCE_PRIORS[is_noisy]]
+        others = [MAIN_LENGTH_PRIOR] * number_count + [
+            JOINT_VARIANCE_PRIOR,
+            NOISE_VARIANCE_PRIORS[is_noisy],
+        ]
         self.medians, self.log_deviations = np.vstack((priors, others)).T
 
     def encode_points(self, points: Points) -> Features:

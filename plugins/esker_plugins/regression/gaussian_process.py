@@ -56,7 +56,9 @@ class GaussianProcess:
     posterior. Hamiltonian Monte Carlo draws them, and continues whenever the data change.
     """
 
-    sample_count: int = fields.count(2, "The samples of the hyperparameters; twice as many under noise.")
+    sample_count: int = fields.count(
+        2, "The samples of the hyperparameters; twice as many under noise."
+    )
 
     @hookimpl
     def fit_regression(

@@ -8,11 +8,17 @@ from esker import Points, Vector
 from esker_plugins.evolution.numerics.limits import TINY
 from esker_plugins.evolution.surrogates import quadratic
 
+MAX_ROW_COUNT = 20_000
 MAX_TERM_COUNT = 250  # above this, the model has no cross terms
 WINDOW_FRACTIONS = (1, 0.9, 0.75, 0.5, 0.3)
 MIN_ROWS_PER_TERM = 5  # the estimate of the error needs residual degrees of freedom
 # A row loses weight beyond so many median deviations: of the values first, then of the residuals.
 VALUE_CUTOFF, RESIDUAL_CUTOFF = 10, 4
+
+
+def count_fitted_terms(n: int) -> int:
+    _, diagonal_count, full_count = quadratic.count_terms(n)
+    return full_count if full_count <= MAX_TERM_COUNT else diagonal_count
 
 
 def estimate_step_to_minimum(z: Points, values: Vector) -> Vector:
@@ -22,8 +28,7 @@ def estimate_step_to_minimum(z: Points, values: Vector) -> Vector:
     of a true quadratic and bias any other, so several window lengths are tried.
     """
     n, best = z.shape[1], (math.inf, np.zeros(z.shape[1]))
-    counts = quadratic.count_terms(n)
-    term_count = counts[2] if counts[2] <= MAX_TERM_COUNT else counts[1]
+    term_count = count_fitted_terms(n)
     design = quadratic.build_design_matrix(z, term_count)
     for fraction in WINDOW_FRACTIONS:
         if (count := int(fraction * len(z))) >= MIN_ROWS_PER_TERM * term_count:

@@ -67,6 +67,19 @@ def supports_finite_differences(phase: PhaseRun) -> bool:
     return is_smooth_problem(phase.context)
 
 
+@register_condition("numbers-only")
+def has_only_numbers(phase: PhaseRun) -> bool:
+    """The problem has one objective, no categories, no conditions and no nonlinear constraints."""
+    is_plain = not (phase.space.category_counts or phase.space.is_conditional)
+    return is_plain and has_one_objective(phase) and not phase.context.status.constraint_layout.size
+
+
+@register_condition("limited")
+def is_limited(phase: PhaseRun) -> bool:
+    """The run has a budget, a time limit or a target."""
+    return not phase.context.status.is_unlimited
+
+
 @register_condition("within-max-dimension")
 def is_within_max_dimension(phase: PhaseRun) -> bool:
     """The free variables and options number at most the part's `max_dimension`."""
@@ -131,7 +144,7 @@ def is_global_search_due(phase: PhaseRun) -> bool:
 
 @register_condition("repeats-due")
 def are_repeats_due(phase: PhaseRun) -> bool:
-    """No estimator runs, there are equalities, or 200 evaluations are done without noisy constraints."""
+    """There is no estimator, an equality, or no noisy constraint after 200 evaluations."""
     status, phases = phase.context.status, phase.context.scheduler.phases
     if not any("posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases):
         return True
@@ -185,9 +198,13 @@ def is_model_limit_reached(phase: PhaseRun) -> bool:
 
 @register_condition("remaining-budget-low")
 def is_budget_small(phase: PhaseRun) -> bool:
-    """Fewer than 100 n evaluations remain, or there is noise and a budget of at most 800."""
-    is_noisy_run_short = phase.context.status.budget <= MAX_NOISY_MODEL_BUDGET
-    return is_remaining_budget_low(phase.context) or (is_noisy_run_short and not is_exact(phase))
+    """Fewer than 100 n evaluations remain, or 800 under noise, unless noise dominates at sigma0."""
+    context = phase.context
+    is_dominated = is_noise_limited(phase) and phase.signals["radius"] > 1
+    if is_dominated and context.composition.averaging and has_only_numbers(phase):
+        return False
+    is_noisy_run_short = context.status.budget <= MAX_NOISY_MODEL_BUDGET
+    return is_remaining_budget_low(context) or (is_noisy_run_short and not is_exact(phase))
 
 
 @register_condition("noisy-equalities")

@@ -21,7 +21,7 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
-from esker_plugins.regression.robust import estimate_step_to_minimum
+from esker_plugins.regression.robust import MAX_ROW_COUNT, estimate_step_to_minimum
 from esker_plugins.scheduling.estimate import Estimate
 
 MIN_SAMPLE_COUNT, MAX_SAMPLE_COUNT = 3, 400  # evaluations for one estimate
@@ -29,7 +29,7 @@ SHORT_RUN_SAMPLE_COUNT = 10  # a short run's final estimate exceeds `share`, up 
 SHORT_RUN_FRACTIONS = (1 / 16, 1 / 4)  # and stays between these fractions of the run
 MIN_TARGET_SAMPLE_COUNT = 30  # for an estimate that can reach the target
 INTERIM_GAP = 30  # evaluations between interim estimates, besides a third of the run
-MAX_REGRESSION_ROW_COUNT, MAX_REGRESSION_DIMENSION = 20_000, 100
+MAX_REGRESSION_DIMENSION = 100
 MAX_STANDARDIZED_DISTANCE = 1e6
 
 
@@ -226,9 +226,7 @@ class MeanRecommender:
 
     def _refine_by_regression(self, loop_search: LoopSearch, point: Vector) -> Vector:
         state, archive = loop_search.state, self.context.status.archive
-        rows = archive.get_rows_since(
-            max(self.first_row, archive.row_count - MAX_REGRESSION_ROW_COUNT)
-        )
+        rows = archive.get_rows_since(max(self.first_row, archive.row_count - MAX_ROW_COUNT))
         if not len(rows):
             return point
         z = state.model.whiten((rows.points - point) / state.scale)

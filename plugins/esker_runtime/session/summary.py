@@ -67,7 +67,10 @@ def summarize_session(session: Session) -> dict[str, Any]:
 
 
 def summarize_front(
-    front: Evaluations, decode: Callable[[Points], Any], objectives: Objectives, errors: Points | None = None
+    front: Evaluations,
+    decode: Callable[[Points], Any],
+    objectives: Objectives,
+    errors: Points | None = None,
 ) -> dict[str, Any]:
     """Return the fields that have one row per point, in the order of the first objective."""
     assert front.outputs is not None

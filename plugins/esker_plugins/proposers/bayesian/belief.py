@@ -153,7 +153,9 @@ def select_rows(context: SearchContext, max_count: int) -> Evaluations | None:
     status, rows = context.status, context.status.archive.evaluations
     if len(rows) > max_count:
         if status.is_noisy and status.best_point is not None:
-            anchors = status.front_estimate[0].points if status.front_estimate else [status.best_point]
+            anchors = (
+                status.front_estimate[0].points if status.front_estimate else [status.best_point]
+            )
             features = map(context.space.encode_points, (rows.points, np.array(anchors)))
             order = cdist(*features).min(axis=1).argsort(kind="stable")
         else:

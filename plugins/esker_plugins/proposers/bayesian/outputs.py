@@ -42,7 +42,9 @@ def list_outputs(
     is_valid, layout, outputs = rows.values < np.inf, context.ordering.layout, []
     objectives = rows.outputs if context.domain.objective_count > 1 else rows.values[:, None]
     assert objectives is not None
-    for index, column in enumerate(objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T):
+    for index, column in enumerate(
+        objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T
+    ):
         transform = fit_transform(column)
         outputs.append(Output(is_valid, transform.apply(column), transform, index))
     if rows.constraints is not None:
@@ -58,7 +60,11 @@ def list_outputs(
             columns = columns[is_equality]
         for index in columns.tolist():
             output = _create_constraint(is_known, constraints[:, index])
-            outputs.append(output._replace(column=objectives.shape[1] + index, is_equality=index >= layout.inequality_count))
+            outputs.append(
+                output._replace(
+                    column=objectives.shape[1] + index, is_equality=index >= layout.inequality_count
+                )
+            )
     if not is_valid.all():
         outputs.append(_create_constraint(np.full(len(rows), True), 0.5 - is_valid))
     return outputs

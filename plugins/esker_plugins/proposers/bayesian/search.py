@@ -1,7 +1,6 @@
 """The Bayesian search as a proposer."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -175,4 +174,3 @@ class BayesianSearch:
         transform = belief.outputs[0].transform
         gains = np.maximum(transform.origin - transform.invert(mean + deviation * SCORES), 0)
         return bool(gains @ PROBABILITIES < max(self.other_gain, self.min_gain * transform.unit))
-

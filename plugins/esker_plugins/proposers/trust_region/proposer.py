@@ -182,6 +182,7 @@ class TrustRegion:
         signals["has_one_output"], signals["concurrency"] = data.is_scalar, search.concurrency
         if local.is_noisy:
             signals["is_noise_limited"] = local.is_noise_limited
+            signals["radius"] = local.radius
             signals["has_equalities"] = data.has_equalities
         if is_flat and data.observation_count > 3 * count + FLAT_MARGIN:
             self.failure = Stop(
