@@ -20,6 +20,7 @@ from esker_plugins.proposers.trust_region.discrete import list_discrete_moves
 from esker_plugins.proposers.trust_region.frame import Frame, build_frame, update_metric
 from esker_plugins.proposers.trust_region.local_fit import LocalFit, Step, fit_locally
 from esker_plugins.proposers.trust_region.sampling import (
+    add_jitter,
     find_geometry_point,
     list_axis_points,
     list_design_axes,
@@ -36,7 +37,7 @@ MAX_TIE_COUNT = 3
 MIN_PLATEAU_WIDTH = 1e-4  # closer points may tie because of rounding error
 MIN_VISIBLE_SIGNAL = 4  # over one radius, in standard deviations of the noise
 MAX_NOISE_FRACTION = 0.3  # of a step's gain; more noise hides whether the step succeeded
-ROWS_PER_SKIPPED_FIT, MAX_SKIPPED_FIT_COUNT = 60, 5  # a few noisy values hardly change a large fit
+NOISY_JITTER = 0.5  # in radii; a regression needs points that are spread out
 MIN_STEP_LENGTH = 1e-6  # in radii
 # A failed design point is repeated at this fraction of its length, down to a minimum.
 RETRY_FRACTION, MIN_RETRY_LENGTH = 0.7, 0.1
@@ -103,6 +104,8 @@ class TrustRegionSearch:
     """None if the primary point is a geometry point."""
     rejected_step: Step | None = attrs.field(init=False)
     """An unsuccessful step that awaits a geometry point or a reduction of the radius."""
+    batch_center: Vector | None = attrs.field(init=False, default=None)
+    """The step that a batch of noisy points surrounds."""
     geometry_count: int = attrs.field(init=False)
     tie_count: int = attrs.field(init=False)
     """The steps of this center that had exactly its outputs, as on a plateau."""
@@ -318,9 +321,7 @@ class TrustRegionSearch:
         return fit.select_step(space, bases, step, self.rng.uniform(0, 2), excluded)
 
     def _propose_randomized_point(self, excluded: Container[str]) -> Vector | None:
-        skipped_count = min(len(self.data.points) // ROWS_PER_SKIPPED_FIT, MAX_SKIPPED_FIT_COUNT)
-        max_unfitted_count = self.is_noise_limited * skipped_count
-        is_outdated = self.fit is None or self.unfitted_count > max_unfitted_count
+        is_outdated = self.fit is None or self.unfitted_count > 0
         if is_outdated and (fit := self._refit()) and self.is_noise_limited:
             # Single values mislead here: follow the posterior mean, and keep the signal visible.
             if self.data.constraint_count and (step := fit.solve_step(self.space, None, 1.0)):
@@ -336,8 +337,17 @@ class TrustRegionSearch:
             self.radius *= 2 ** (-exponent if is_too_large else exponent)
         if self.fit is None:
             return None
-        min_jitter = 0.5 * self.is_noise_limited  # a regression needs points that are spread out
-        return sample_step(self.space, self.fit, self.radius, excluded, self.rng, min_jitter)
+        min_jitter = NOISY_JITTER * self.is_noise_limited
+        if (
+            self.is_noise_limited
+            and not (is_outdated or self.space.is_discrete)
+            and self.batch_center is not None
+        ):
+            return add_jitter(self.space, self.fit, self.batch_center, self.rng, min_jitter)
+        point = sample_step(self.space, self.fit, self.radius, excluded, self.rng, min_jitter)
+        step = self.fit.solve_step(self.space, None, 1.0) if self.is_noise_limited else None
+        self.batch_center = step and step.point
+        return point
 
 
 def is_signal_visible(fit: LocalFit) -> bool:

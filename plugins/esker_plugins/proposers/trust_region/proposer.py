@@ -37,6 +37,7 @@ FLAT_MARGIN = 10  # evaluations, beyond three per feature, that must be equal or
 NEGLIGIBLE_NOISE = 1e-3  # relative to the range of the values
 VALUE_TOLERANCE = 1e-4  # relative; the rows of `initial` may be rounded
 IMPROVEMENT_TOLERANCE = 1e-6  # relative; a smaller gain is the same minimum again
+NOISY_BATCH_FRACTION = 0.06  # of the rows; a few noisy values hardly change a large fit
 MAX_EVALUATION_COUNT = 250  # per variable, in a run without limits
 
 
@@ -116,6 +117,8 @@ class TrustRegion:
         status, local = self.context.status, self.search.local
         if local.primary_id == self.primary_id and status.evaluation_count >= self.primary_deadline:
             local.primary_id = local.primary_step = None  # the other results have outdated it
+        if local.is_noise_limited:
+            count = max(count, int(NOISY_BATCH_FRACTION * local.data.observation_count))
         points = run_on_one_thread(
             self.search.propose, len(local.data.points) ** 2, count, first_id
         )

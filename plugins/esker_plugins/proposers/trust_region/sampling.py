@@ -124,9 +124,15 @@ def sample_step(
             step = fit.select_step(space, bases, step if k else None, rng.uniform(0, 2), excluded)
         if step is None:
             return None
-        length = min_jitter + 0.5 * rng.random()
-        jitter = np.asarray(length * rng.standard_normal(k)) / math.sqrt(k or 1)
-        point = fit.frame.move_point(space, step.point, jitter)
+        point = add_jitter(space, fit, step.point, rng, min_jitter)
         if point is not None and compute_key(point) not in excluded:
             return point
     return None
+
+
+def add_jitter(
+    space: SearchSpace, fit: LocalFit, point: Vector, rng: np.random.Generator, min_length: float
+) -> Vector | None:
+    length, k = min_length + 0.5 * rng.random(), fit.frame.directions.shape[1]
+    jitter = np.asarray(length * rng.standard_normal(k)) / math.sqrt(k or 1)
+    return fit.frame.move_point(space, point, jitter)
