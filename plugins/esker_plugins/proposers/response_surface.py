@@ -13,7 +13,6 @@ from esker import (
     Points,
     SearchContext,
     Start,
-    Stop,
     Vector,
     fields,
     hookimpl,
@@ -29,18 +28,15 @@ FULL_WEIGHT_DISTANCE, MAX_DISTANCE = 2, 4  # as mean squares of the whitened coo
 ANISOTROPY = 0.35  # the prior deviation of one curvature, relative to that of their mean
 MAX_STEP_LENGTH, LEARNING_RATE = 2, 0.1
 MAX_WIDTH_FRACTION = 0.25  # of the bounds, for a standard deviation
-MIN_RESIDUAL = 0.6  # with less unexplained, ranking single evaluations is faster
 
 
-@stateful(
-    "averaging.response-surface", "context stop mean factor first_row next_row_count fit_count"
-)
+@stateful("averaging.response-surface", "context mean factor first_row next_row_count")
 @part
 class ResponseSurface:
     """Sample from a Gaussian, and move it to the minimum of a quadratic fitted to the ranks.
 
     The fit averages over all of its nearby evaluations. The Gaussian stays wide enough for the curvature
-    to be measurable. The phase ends at once if the signal is strong at the scale of sigma0.
+    to be measurable.
     """
 
     signal_ratio: float = fields.number(
@@ -56,8 +52,7 @@ class ResponseSurface:
 
     @hookimpl
     def start_phase(self, context: SearchContext) -> None:
-        self.context, self.first_row, self.fit_count = context, context.status.archive.row_count, 0
-        self.stop: Stop | None = None
+        self.context, self.first_row = context, context.status.archive.row_count
         self.mean = (context.start.distribution if context.start else context.initial).mean
         self.factor: Matrix = np.diag(context.space.sigma0)  # of the covariance
         self.next_row_count = self.first_row + FIRST_BATCH_SIZE * (len(self.mean) + 2)
@@ -79,10 +74,7 @@ class ResponseSurface:
         is_near = distances <= max(MAX_DISTANCE, distances.min())
         weights = np.exp(-2 * (distances[is_near] - FULL_WEIGHT_DISTANCE).clip(0, MAX_DISTANCE))
         gradient, hessian, residual = self._fit_quadratic(z[is_near], rows.values[is_near], weights)
-        if not self.fit_count and residual < MIN_RESIDUAL:
-            self.stop = Stop("schedule", "The noise is small at the scale of sigma0.")
-            return
-        self.fit_count += 1
+        self.context.signals.setdefault("first_residual", residual)
         self._update_distribution(gradient, hessian, residual, weights.sum())
         count = max(BATCH_SIZE * (n + 2), BATCH_FRACTION * weights.sum())
         self.next_row_count = archive.row_count + int(count)

@@ -42,7 +42,7 @@ DEFAULT_SCHEDULE = (
         ],
         unless=["remaining-budget-low", "noisy-equalities"],
     ),
-    Phase("averaging", requires=["model-is-applicable", "limited"]),
+    Phase("averaging", requires=["model-is-applicable", "limited"], until="signal-is-strong"),
     Phase("opening", mode="concurrent", requires="budget-allows-gradients"),
     Phase("esker.evolution-strategy", until="converged"),
 )

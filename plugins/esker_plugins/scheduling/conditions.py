@@ -19,6 +19,8 @@ AVERAGING_COUNT = 10  # beyond `MIN_AVERAGING_COUNT`, before the loop averages n
 GLOBAL_CHECK_COUNT, MAX_CHECKED_COUNT = 100, 270  # after a minimum, and in total
 
 MIN_AVERAGING_COUNT = 100
+MIN_DOMINATED_RADIUS = 2  # in sigma0; the trust region grows until its signal exceeds the noise
+MIN_RESIDUAL = 0.6  # with less unexplained, ranking single evaluations is faster than regression
 MAX_NOISY_MODEL_BUDGET = 800  # the evolution strategy needs more to average better than the model
 MAX_SMALL_DIMENSION = 6  # above it, BFGS reaches a high accuracy sooner than the model
 MAX_UNSUCCESSFUL_RESTART_COUNT = 8
@@ -186,6 +188,13 @@ def is_noise_limited(phase: PhaseRun) -> bool:
     return has_averaged and phase.signals.get("is_noise_limited", False)
 
 
+@register_condition("signal-is-strong")
+def is_signal_strong(phase: PhaseRun) -> bool:
+    """A quadratic explains most of the ranks at the scale of sigma0, and the budget exceeds 800."""
+    is_long = phase.context.status.budget > MAX_NOISY_MODEL_BUDGET
+    return is_long and phase.signals.get("first_residual", 1) < MIN_RESIDUAL
+
+
 @register_condition("model-limit")
 def is_model_limit_reached(phase: PhaseRun) -> bool:
     """The run has had 250 n √k evaluations with k workers, or 50 n with one exact output."""
@@ -200,7 +209,7 @@ def is_model_limit_reached(phase: PhaseRun) -> bool:
 def is_budget_small(phase: PhaseRun) -> bool:
     """Fewer than 100 n evaluations remain, or 800 under noise, unless noise dominates at sigma0."""
     context = phase.context
-    is_dominated = is_noise_limited(phase) and phase.signals["radius"] > 1
+    is_dominated = is_noise_limited(phase) and phase.signals["radius"] > MIN_DOMINATED_RADIUS
     if is_dominated and context.composition.averaging and has_only_numbers(phase):
         return False
     is_noisy_run_short = context.status.budget <= MAX_NOISY_MODEL_BUDGET

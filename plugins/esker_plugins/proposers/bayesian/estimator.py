@@ -6,7 +6,17 @@ import attrs
 import numpy as np
 lazy import moocore
 
-from esker import Recommendation, SearchContext, SearchReport, fields, hookimpl, part, stateful
+from esker import (
+    Evaluations,
+    Points,
+    Recommendation,
+    SearchContext,
+    SearchReport,
+    fields,
+    hookimpl,
+    part,
+    stateful,
+)
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.belief import Belief, select_rows
 from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
@@ -67,28 +77,38 @@ class PosteriorEstimator:
             run_on_one_thread(lambda: self._update_report(Belief(*arguments)), size)
 
     def _update_report(self, belief: Belief) -> None:
+        rows, values, errors = self._predict_feasible_rows(belief)
+        if values.shape[1] > 1:
+            is_on_front = moocore.is_nondominated(values)
+            front = attrs.evolve(rows, outputs=values, details=None)[is_on_front]
+            estimate = (front, errors[is_on_front]) if belief.is_feasible else None
+            self.report = SearchReport(is_noisy=True, front_estimate=estimate)
+            return
+        row, context = int(values.argmin()), self.context
+        point, value, error = rows.points[row], values.item(row), errors.item(row)
+        if rows.constraints is None and len(belief.outputs) == 1:  # then any point is safe
+            # A local model locates its minimum more precisely than its scattered samples do.
+            center = context.space.find_feasible_point(context.summarize().distribution.point)
+            prediction = belief.predict_outputs(context.space.round_points(center[None]))
+            is_stale = np.array_equal(center, context.status.best_point)
+            if prediction[0].item() < value + error and not is_stale:
+                point, value, error = center, prediction[0].item(), prediction[1].item()
+        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
+        constraints = None if rows.constraints is None else rows.constraints[row]
+        best = Recommendation(point, value, error, constraints, margin)
+        self.report = SearchReport(is_noisy=True, recommendation=best)
+
+    def _predict_feasible_rows(self, belief: Belief) -> tuple[Evaluations, Points, Points]:
+        """Return distinct rows with their noisy constraints predicted, and objectives and errors."""
         context, count = self.context, self.context.domain.objective_count
-        rows = belief.rows[belief.feasible_rows]
+        rows, is_noisy = belief.rows[belief.feasible_rows], find_noisy_outputs(context)
         points = context.space.round_points(rows.points)
         values, errors = belief.predict_outputs(points)
         indices = np.sort(np.unique(context.space.compute_keys(points), return_index=True)[1])
-        is_noisy = find_noisy_outputs(context)
         if rows.constraints is not None and is_noisy[count:].any():
             logarithms = belief.compute_log_feasibility(points[indices])
             indices = indices[logarithms >= min(math.log(self.min_feasibility), logarithms.max())]
             for output, column in zip(belief.outputs[count:], values.T[count:], strict=True):
                 if output.column and is_noisy[output.column]:
                     rows.constraints[:, output.column - count] = column
-        rows, values, errors = rows[indices], values[indices, :count], errors[indices, :count]
-        if count > 1:
-            is_on_front = moocore.is_nondominated(values)
-            front = attrs.evolve(rows, outputs=values, details=None)[is_on_front]
-            estimate = (front, errors[is_on_front]) if belief.is_feasible else None
-            self.report = SearchReport(is_noisy=True, front_estimate=estimate)
-            return
-        row = int(values.argmin())
-        value, error = values.item(row), errors.item(row)
-        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
-        constraints = None if rows.constraints is None else rows.constraints[row]
-        best = Recommendation(rows.points[row], value, error, constraints, margin)
-        self.report = SearchReport(is_noisy=True, recommendation=best)
+        return rows[indices], values[indices, :count], errors[indices, :count]
