@@ -18,12 +18,12 @@ from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 
 FREQUENCIES = np.pi / 2 * np.arange(20)  # of the cosines, on twice the unit interval
 # Squared distances: between two options, and between an active and an inactive variable.
-OPTION_DISTANCE, ACTIVITY_DISTANCE = 0.25, 0.1
+OPTION_DISTANCE, ACTIVITY_DISTANCE = 0.1, 0.1
 SMOOTHNESS = 5  # twice the Matérn kernel's ν
 MIN_NOISE_VARIANCE = 1e-8
 # Log-normal priors, as the median and the standard deviation of the logarithm.
-JOINT_LENGTH_PRIOR = (0.58, 1.0)  # times the square root of the dimension
-MAIN_VARIANCE_PRIOR = (0.3, 1.5)  # divided by the dimension
+JOINT_LENGTH_PRIOR = (0.7, 0.8)  # times the square root of the dimension
+MAIN_VARIANCE_PRIOR = (0.3, 1.0)  # divided by the dimension
 MAIN_LENGTH_PRIOR = (0.3, 0.7)
 JOINT_VARIANCE_PRIOR = (1.0, 1.5)
 NOISE_VARIANCE_PRIORS = {False: (0.003, 3.0), True: (0.1, 1.7)}  # by whether noise is known

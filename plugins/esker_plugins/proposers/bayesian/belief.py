@@ -1,6 +1,5 @@
 """The fitted models of all outputs, and the point that they suggest."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from esker_plugins.proposers.bayesian.outputs import (
     scalarize_predictions,
 )
 from esker_plugins.regression.gaussian_process import GaussianProcess
-from esker_plugins.regression.standardization import Standardization
 
 # Candidates: random ones and mutations of the best points, then rounds of shorter mutations.
 RANDOM_COUNT, PARENT_COUNT, ROUND_COUNT, MUTATION_COUNT = 150, 4, 3, 60
@@ -31,16 +29,14 @@ class Belief:
     """It lasts for one request, so that no fitted model is stored."""
 
     def __init__(
-        self,
-        context: SearchContext,
-        rows: Evaluations,
-        regressions: list[Any],
-        fit_transform: Callable[[Vector], Standardization],
+        self, context: SearchContext, rows: Evaluations, regressions: list[Any], is_estimating: bool
     ) -> None:
         """`regressions` holds the caller's part for each output, and is extended as necessary."""
         self.context, self.rows, self.regressions = context, rows, regressions
         self.cube = UnitCube.enclose(context.space, rows.points)
-        self.outputs = list_outputs(rows, context, fit_transform)
+        self.outputs = list_outputs(rows, context)
+        # A search explores better if it takes differences for signal until the data show otherwise.
+        self.is_noisy = find_noisy_outputs(context) & is_estimating
         while len(regressions) < len(self.outputs):
             regressions.append(context.copy_part("regression", GaussianProcess()))
         self.unit_points = self.cube.encode_points(context.space.round_points(rows.points))
@@ -136,12 +132,11 @@ class Belief:
                 values=values,
                 is_pending=np.arange(len(values)) >= len(points),
                 category_counts=self.context.domain.choices,
-                is_noisy=bool(is_noisy[0 if output.column is None else output.column]),
+                is_noisy=bool(self.is_noisy[0 if output.column is None else output.column]),
                 rng=self.context.rng,
             )
             return model
 
-        is_noisy = find_noisy_outputs(self.context)
         return [fit_output(index, output) for index, output in enumerate(self.outputs)]
 
 

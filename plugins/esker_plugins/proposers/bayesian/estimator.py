@@ -20,7 +20,6 @@ from esker import (
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.belief import Belief, select_rows
 from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
-from esker_plugins.regression.standardization import fit_outlier_compression
 
 MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
 MAX_UPDATE_COUNT = 50  # per budget, since a fit takes time
@@ -73,7 +72,7 @@ class PosteriorEstimator:
             return
         if rows := select_rows(context, self.max_rows):
             self.row_count, size = count, len(rows) ** 2
-            arguments = context, rows, self.regressions, fit_outlier_compression
+            arguments = context, rows, self.regressions, True
             run_on_one_thread(lambda: self._update_report(Belief(*arguments)), size)
 
     def _update_report(self, belief: Belief) -> None:

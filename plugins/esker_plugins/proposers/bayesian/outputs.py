@@ -1,6 +1,5 @@
 """The outputs that the Bayesian search models, and their joint prediction."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,11 @@ lazy from scipy.special import log_ndtr
 
 from esker import Evaluations, Points, Rows, SearchContext, Vector
 from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
-from esker_plugins.regression.standardization import Standardization
+from esker_plugins.regression.standardization import (
+    Standardization,
+    fit_logarithm,
+    fit_outlier_compression,
+)
 
 MAX_CONSTRAINT_COUNT = 8  # more are modelled by their maximum, since each model takes time
 AUGMENTATION = 0.05  # of the sum, so that a minimiser is not weakly dominated (Knowles 2006)
@@ -35,17 +38,16 @@ def find_noisy_outputs(context: SearchContext) -> Rows:
     return np.broadcast_to(mask, count)
 
 
-def list_outputs(
-    rows: Evaluations, context: SearchContext, fit_transform: Callable[[Vector], Standardization]
-) -> list[Output]:
+def list_outputs(rows: Evaluations, context: SearchContext) -> list[Output]:
     """Return the objectives and then the constraints. To have a value is one more constraint."""
     is_valid, layout, outputs = rows.values < np.inf, context.ordering.layout, []
     objectives = rows.outputs if context.domain.objective_count > 1 else rows.values[:, None]
     assert objectives is not None
+    is_noisy = find_noisy_outputs(context)
     for index, column in enumerate(
         objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T
     ):
-        transform = fit_transform(column)
+        transform = fit_outlier_compression(column) if is_noisy[index] else fit_logarithm(column)
         outputs.append(Output(is_valid, transform.apply(column), transform, index))
     if rows.constraints is not None:
         is_known = ~np.isnan(rows.constraints).any(axis=1)

@@ -29,7 +29,7 @@ class ExpectedImprovement:
     Ament et al., Unexpected improvements to expected improvement (2023).
     """
 
-    exploration: float = fields.number(1.5, "The factor on the standard deviation.", above=0)
+    exploration: float = fields.number(2.0, "The factor on the standard deviation.", above=0)
 
     @hookimpl
     def score_candidates(

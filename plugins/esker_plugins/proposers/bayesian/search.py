@@ -23,12 +23,11 @@ from esker_plugins.proposers.bayesian.cube import UnitCube
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.regression.gaussian_process import GaussianProcess
-from esker_plugins.regression.standardization import fit_logarithm
 from esker_plugins.space.search_space import compute_key
 
 MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
 # With a budget and no target, accuracy can wait. The count is per variable and 2 more.
-LEAD_FRACTION, MAX_LEAD_COUNT = 0.5, 10
+LEAD_FRACTION, MAX_LEAD_COUNT = 0.7, 10
 GAIN_LEARNING_RATE = 0.2
 # Standard normal scores at the middles of 16 intervals, and their probabilities.
 SCORES = np.linspace(-3.75, 3.75, 16)
@@ -120,7 +119,7 @@ class BayesianSearch:
 
         is_designed = archive.row_count + len(pending) >= self.design_size
         rows = select_rows(context, self.max_rows) if is_designed else None
-        belief = Belief(context, rows, self.regressions, fit_logarithm) if rows else None
+        belief = Belief(context, rows, self.regressions, is_estimating=False) if rows else None
         while len(points) < count:
             if belief:
                 believed = space.round_points(np.reshape(pending, (-1, len(context.initial.point))))
