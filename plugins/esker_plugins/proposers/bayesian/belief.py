@@ -81,6 +81,7 @@ class Belief:
         ideal = means.min(axis=1) - IDEAL_MARGIN * ranges
         weights = rng.dirichlet(np.ones(count)) / ranges
         known_means = scalarize_predictions(means, deviations, weights, ideal)[0]
+        common = {"best_mean": known_means.min(), "random_fraction": rng.random(), "rng": rng}
 
         def score_points(points: Points) -> Vector:
             scores = self.compute_log_feasibility(points)
@@ -89,10 +90,8 @@ class Belief:
             mean, deviation = scalarize_predictions(
                 *self.predict_objectives(points), weights, ideal
             )
-            arguments = {"predicted_mean": mean, "predicted_deviation": deviation, "rng": rng}
-            own = call_hook(
-                acquisition, "score_candidates", best_mean=known_means.min(), **arguments
-            )
+            predictions = {"predicted_mean": mean, "predicted_deviation": deviation}
+            own = call_hook(acquisition, "score_candidates", **predictions, **common)
             if np.shape(own) != mean.shape or np.isnan(own).any():
                 raise PartError(
                     f"score_candidates of {acquisition!r} must return {len(mean)} numbers, got "

@@ -36,15 +36,21 @@ def fit_regression(
 
     Each output has its own copy of the part, and standardised `values`. The last rows may be
     pending: their values are earlier predictions, so that a batch does not repeat a point.
+    `is_noisy` is true when the fit estimates an output that is known to have noise.
     """
 
 
 @declare_hook
 def score_candidates(
-    predicted_mean: Vector, predicted_deviation: Vector, best_mean: float, rng: np.random.Generator
+    predicted_mean: Vector,
+    predicted_deviation: Vector,
+    best_mean: float,
+    random_fraction: float,
+    rng: np.random.Generator,
 ) -> Vector:
     """Return a score for each candidate. The one with the highest is proposed.
 
     The objective is standardised and minimised. `best_mean` is the lowest prediction at a feasible
-    evaluated point. The logarithm of the probability of feasibility is added to each score.
+    evaluated point. The logarithm of the probability of feasibility is added to each score. It is
+    called several times for one proposal, with the same uniform `random_fraction`.
     """
