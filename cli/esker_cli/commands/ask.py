@@ -1,11 +1,13 @@
 """`esker ask`: issue points that are evaluated externally."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import attrs
 import click
+import numpy as np
 
 from esker import EskerError, InputError
 from esker_cli.formats.output import print_table, redirect_stdout_to_stderr, write_csv
@@ -15,7 +17,9 @@ from esker_cli.options.output import json_option, validate_output_path
 from esker_cli.options.problem import is_problem_file, load_job
 from esker_cli.options.strategy import plugin_option
 from esker_runtime.api.optimizer import Optimizer
+from esker_runtime.problem.initial import format_ranges
 from esker_runtime.problem.options import Options
+from esker_runtime.session.session import Session
 from esker_runtime.storage.store.resume import open_shared_session
 from esker_runtime.storage.store.table import TableLayout
 from esker_runtime.storage.store.variables import Variables
@@ -89,6 +93,8 @@ def ask_command(
                 f"No more points. {optimizer.result.message if optimizer.done else pending_hint}",
                 err=True,
             )
+        if replicates := _describe_replicates(session, points):
+            click.echo(f"Replicates, which measure the noise: {replicates}.", err=True)
         rows = [[point_id, *variables.to_cells(x)] for point_id, x in points.items()]
         if has_seeds:
             for row, seed in zip(rows, session.get_seeds(list(points)), strict=True):
@@ -106,6 +112,23 @@ def ask_command(
             f"Cannot {'write' if output else 'print'} the points ({error}). To get them again, "
             "add --pending."
         ) from None
+
+
+def _describe_replicates(session: Session, ids: Iterable[int]) -> str:
+    """Name each of the pending `ids` whose settings an earlier id has too."""
+    archive, pending = session.tracker.archive, session.pending.get_points_by_id()
+    points = {}
+    if archive:
+        points = dict(zip(archive.evaluations.ids, archive.evaluations.points, strict=True))
+    points = {i: x for i, x in sorted((points | pending).items()) if i >= 0}
+    keys = session.run.context.space.compute_keys(np.array(list(points.values()))) if points else []
+    first_ids: dict[str, int] = {}
+    originals = {i: first_ids.setdefault(key, i) for i, key in zip(points, keys, strict=True)}
+    groups: dict[int, list[int]] = {}
+    for point_id in ids:
+        if originals[point_id] != point_id:
+            groups.setdefault(originals[point_id], []).append(point_id)
+    return "; ".join(f"id {format_ranges(group)} of id {first}" for first, group in groups.items())
 
 
 def _is_workbook(path: str) -> bool:

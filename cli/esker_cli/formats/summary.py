@@ -143,6 +143,7 @@ def _describe_front(result: Result, problem: ProblemView, is_whole: bool) -> dic
         return {"Front": "none: no evaluation has been feasible"}
     order = np.argsort(result.fun[:, 0], kind="stable")
     heading = f"{count} non-dominated point{'s' * (count > 1)}"
+    heading += " with estimated values" * (result.standard_error is not None)
     if count > MAX_FRONT_ROW_COUNT and not is_whole:
         order = order[np.linspace(0, count - 1, MAX_FRONT_ROW_COUNT).round().astype(int)]
         heading += f", of which {len(order)} are shown; --json and `esker export --front` list all"

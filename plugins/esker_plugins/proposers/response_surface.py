@@ -35,8 +35,8 @@ MAX_WIDTH_FRACTION = 0.25  # of the bounds, for a standard deviation
 class ResponseSurface:
     """Sample from a Gaussian, and move it to the minimum of a quadratic fitted to the ranks.
 
-    The fit averages over all of its nearby evaluations. The Gaussian stays wide enough for the curvature
-    to be measurable.
+    The fit averages over all of its nearby evaluations. The Gaussian stays wide enough for the
+    curvature to be measurable.
     """
 
     signal_ratio: float = fields.number(

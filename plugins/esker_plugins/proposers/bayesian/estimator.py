@@ -98,7 +98,7 @@ class PosteriorEstimator:
         self.report = SearchReport(is_noisy=True, recommendation=best)
 
     def _predict_feasible_rows(self, belief: Belief) -> tuple[Evaluations, Points, Points]:
-        """Return distinct rows with their noisy constraints predicted, and objectives and errors."""
+        """Return distinct rows, and their objectives and errors. Noisy constraints are replaced."""
         context, count = self.context, self.context.domain.objective_count
         rows, is_noisy = belief.rows[belief.feasible_rows], find_noisy_outputs(context)
         points = context.space.round_points(rows.points)
