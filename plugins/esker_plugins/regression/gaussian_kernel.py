@@ -18,11 +18,11 @@ from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE
 
 FREQUENCIES = np.pi / 2 * np.arange(20)  # of the cosines, on twice the unit interval
 # Squared distances: between two options, and between an active and an inactive variable.
-OPTION_DISTANCE, ACTIVITY_DISTANCE = 0.1, 0.1
+OPTION_DISTANCE, ACTIVITY_DISTANCE = 0.06, 0.06
 SMOOTHNESS = 5  # twice the Matérn kernel's ν
 MIN_NOISE_VARIANCE = 1e-8
 # Log-normal priors, as the median and the standard deviation of the logarithm.
-JOINT_LENGTH_PRIOR = (0.7, 0.8)  # times the square root of the dimension
+JOINT_LENGTH_PRIOR = (0.48, 0.9)  # times the square root of the dimension
 MAIN_VARIANCE_PRIOR = (0.3, 1.0)  # divided by the dimension
 MAIN_LENGTH_PRIOR = (0.3, 0.7)
 JOINT_VARIANCE_PRIOR = (1.0, 1.5)
