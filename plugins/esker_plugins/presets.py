@@ -270,7 +270,7 @@ AUTO = replace(
     opening=MultistartBfgs(),
     model=TrustRegion(),
     averaging=ResponseSurface(),
-    global_search=BayesianSearch(min_gain=3e-3),
+    global_search=BayesianSearch(min_gain=0.01),
     **BAYESIAN_PARTS,
     cache=EvaluationCache(),
     recommender=MeanRecommender(fit=True),

@@ -14,8 +14,9 @@ LEAPFROG_COUNT = 5
 # Per sample, and divided by the row count: one more row changes a large fit little.
 MAX_TRAJECTORY_COUNT, TRAJECTORY_BUDGET = 4, 200
 INITIAL_STEP, STEP_GROWTH, STEP_DECAY = 0.25, 1.08, 0.8  # they keep 3 of 4 trajectories accepted
-# After more new rows, the chain would take too long to reach the posterior from where it is.
-MAX_CHAIN_GROWTH, MAX_MODE_EVALUATION_COUNT = 1.3, 15
+# Fewer new rows hardly change the posterior. After more, the chain would take long to reach it.
+MIN_NEW_FRACTION, MAX_NEW_FRACTION = 0.04, 0.23
+MAX_MODE_EVALUATION_COUNT = 15
 MAX_PARAMETER = 5  # in standard deviations of the prior
 PENDING_VARIANCE = 1e-6  # a pending point counts as exact, so that a batch spreads under noise too
 RELATIVE_JITTER, MIN_VARIANCE = 1e-9, 1e-12
@@ -47,13 +48,13 @@ class Mixture(NamedTuple):
         return np.mean(means, axis=0), np.sqrt(np.maximum(variance, MIN_VARIANCE))
 
 
-@stateful("regression.gaussian-process", "parameter_samples step sampled_values")
+@stateful("regression.gaussian-process", "parameter_samples step known_values new_count")
 @part
 class GaussianProcess:
     """Regress with a Matérn kernel on all variables, plus one on each variable alone.
 
     Few rows leave the lengths and the noise uncertain, so it averages over samples from their
-    posterior. Hamiltonian Monte Carlo draws them, and continues whenever the data change.
+    posterior. Hamiltonian Monte Carlo draws them, and continues as the data grow.
     """
 
     sample_count: int = fields.count(
@@ -74,13 +75,16 @@ class GaussianProcess:
         features, count = family.encode_points(points), np.count_nonzero(~is_pending)
         if not hasattr(self, "step"):
             self.parameter_samples = [np.zeros(len(family.medians))]
-            self.step, self.sampled_values = INITIAL_STEP, np.empty(0)
-        if not np.array_equal(values[:count], self.sampled_values):
+            self.step, self.known_values, self.new_count = INITIAL_STEP, np.empty(0), 0
+        if not np.array_equal(values[:count], self.known_values):
+            self.new_count += max(1, count - len(self.known_values))
+            self.known_values = values[:count]
+        if self.new_count > MIN_NEW_FRACTION * count:
             data = Features(*(each[:count] for each in features)), values[:count]
-            if count > MAX_CHAIN_GROWTH * len(self.sampled_values):
+            if self.new_count > MAX_NEW_FRACTION * count:
                 self._move_to_mode(family, data)
-            self.sampled_values = values[:count]
             self._sample_parameters(family, data[0], self.sample_count * (1 + is_noisy), rng)
+            self.new_count = 0
         components = []
         for parameters in self.parameter_samples:
             covariance = family.create_covariance(parameters)[0]
@@ -105,15 +109,15 @@ class GaussianProcess:
         self, family: KernelFamily, features: Features, count: int, rng: np.random.Generator
     ) -> None:
         current, samples = self.parameter_samples[-1], []
-        cost, gradient = family.compute_cost(current, features, self.sampled_values)
-        interval = max(1, min(TRAJECTORY_BUDGET // len(self.sampled_values), MAX_TRAJECTORY_COUNT))
+        cost, gradient = family.compute_cost(current, features, self.known_values)
+        interval = max(1, min(TRAJECTORY_BUDGET // len(self.known_values), MAX_TRAJECTORY_COUNT))
         for _ in range(interval * count):
             momentum, position, slope = rng.standard_normal(len(current)), current, gradient
             max_energy = cost + momentum @ momentum / 2 + rng.exponential()
             for _ in range(LEAPFROG_COUNT):
                 momentum -= self.step / 2 * slope
                 position = (position + self.step * momentum).clip(-MAX_PARAMETER, MAX_PARAMETER)
-                new_cost, slope = family.compute_cost(position, features, self.sampled_values)
+                new_cost, slope = family.compute_cost(position, features, self.known_values)
                 momentum -= self.step / 2 * slope
             if is_accepted := new_cost + momentum @ momentum / 2 < max_energy:
                 current, cost, gradient = position, new_cost, slope

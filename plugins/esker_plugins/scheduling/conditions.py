@@ -136,11 +136,11 @@ def are_evaluations_few(phase: PhaseRun) -> bool:
 
 @register_condition("global-search-due")
 def is_global_search_due(phase: PhaseRun) -> bool:
-    """There is noise, a conditional space or no x0, or a short run has had its first steps."""
+    """There is noise, a conditional space or no x0, or a short run's local search has ended."""
     space = phase.space
     if space.is_conditional or not is_exact(phase):
         return True
-    is_stalled = is_remaining_budget_low(phase.context) and are_first_steps_done(phase)
+    is_stalled = is_remaining_budget_low(phase.context) and has_local_search_ended(phase)
     return has_one_objective(phase) and (is_stalled or not _has_start_point(space))
 
 

@@ -10,6 +10,7 @@ from esker import Evaluations, Points, Recommendation, Rows, SearchContext, Vect
 
 PROBE_GROWTH = 4  # of the evaluation count between two probes, in case the noise depends on x
 FIRST_PROBE_DELAY, PROBE_DELAY = 5, 30  # the latest first and second probe, per n + 4 evaluations
+MAX_SLOPE = 20  # per sigma0, in ranges of the first values; a steeper change suggests noise
 SCALE_VALUE_COUNT = 4  # the first values, which show the scale of f
 # Rounding errors: of a single-precision sum, relative to the values' range, and of a double one.
 SINGLE_TOLERANCE, DOUBLE_TOLERANCE = 1e-6, 1e-13
@@ -61,7 +62,12 @@ class NoiseDetector:
             return self._needs_tie_probe() and count >= TIE_PROBE_GROWTH * self.probe_evaluation
         is_stalled = count >= max(self.improvement_evaluation + n / 2 + 3, 1.5 * n + 4)
         is_batched = self.context.batch_size > 2 or self.context.is_async
-        return is_stalled or count >= max(status.budget / 2, 4) or is_batched
+        return (
+            is_stalled
+            or self._is_discontinuous()
+            or count >= max(status.budget / 2, 4)
+            or is_batched
+        )
 
     def issue_probe(self, point_id: int) -> Vector:
         status = self.context.status
@@ -112,6 +118,20 @@ class NoiseDetector:
         constraints = None if evaluations.constraints is None else mean[count:]
         error = abs(first.item(0) - second.item(0)) / 2
         return Recommendation(evaluations.points[0], mean.item(0), error, constraints, math.inf)
+
+    def _is_discontinuous(self) -> bool:
+        """Return whether a constraint has jumped between the last two points, as under noise.
+
+        Such jumps keep improving the best feasible value, so that the search never seems to stall.
+        """
+        archive = self.context.status.archive
+        if not self.context.status.constraint_layout.size or len(self.first_rows) < 2:
+            return False
+        rows = archive.get_rows_since(archive.row_count - 2)
+        distance = np.linalg.norm(np.diff(self.context.space.encode_points(rows.points), axis=0))
+        jumps = np.ptp(self._join_outputs(rows), axis=0)
+        ranges = np.ptp(self.first_rows, axis=0)
+        return bool(((jumps > MAX_SLOPE * distance * ranges) & (ranges > 0)).any())
 
     def _join_outputs(self, evaluations: Evaluations) -> Points:
         """Return the objectives and then the constraints."""

@@ -141,7 +141,7 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
 ]
 
 SECOND_VERSIONS = (
-    *(Archive, Composition, LoopSearch, Run),
+    *(Archive, Composition, LoopSearch, Run, RunTracker),
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
 # Fields of named tuples that take their default if an older file lacks them.

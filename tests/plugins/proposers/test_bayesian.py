@@ -35,7 +35,7 @@ def minimize(f, strategy="bayesian", **options):
 
 def test_expected_improvement_matches_quadrature_and_does_not_underflow():
     means, part = np.array([-1.0, 0.5, 3, 100, 1e9]), ExpectedImprovement(exploration=1)
-    scores = part.score_candidates(means, np.full(5, 0.7), 0.2)
+    scores = part.score_candidates(means, np.full(5, 0.7), 0.2, 0.5)
     expected = [stats.norm(m, 0.7).expect(lambda y: 0.2 - y, ub=0.2) for m in means[:3]]
     assert np.exp(scores[:3]) == pytest.approx(expected, rel=1e-3)
     assert np.isfinite(scores).all() and (np.diff(scores) < 0).all()

@@ -6,7 +6,7 @@ from scipy.optimize import approx_fprime
 
 from esker_plugins.regression.gaussian_kernel import KernelFamily
 from esker_plugins.regression.gaussian_process import GaussianProcess
-from esker_plugins.regression.standardization import fit_standardization
+from esker_plugins.regression.standardization import fit_logarithm, fit_outlier_compression
 
 
 def create_points(rng, count):
@@ -18,12 +18,12 @@ def create_points(rng, count):
 
 def fit(points, values, rng, pending_count=0, part=None):
     is_pending = np.arange(len(values)) >= len(values) - pending_count
-    return (part or GaussianProcess()).fit_regression(points, values, is_pending, (3,), rng)
+    return (part or GaussianProcess()).fit_regression(points, values, is_pending, (3,), False, rng)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_gradient_of_the_cost_matches_finite_differences(seed):
-    rng, family = np.random.default_rng(seed), KernelFamily(2, (3,))
+    rng, family = np.random.default_rng(seed), KernelFamily(2, (3,), False)
     data = family.encode_points(create_points(rng, 15)), rng.normal(size=15)
     parameters = 0.5 * rng.normal(size=len(family.medians))
     expected = approx_fprime(parameters, lambda t: family.compute_cost(t, *data)[0], 1e-7)
@@ -31,7 +31,7 @@ def test_gradient_of_the_cost_matches_finite_differences(seed):
 
 
 def test_cosines_approximate_the_matern_kernel():
-    family, distances = KernelFamily(1, ()), np.linspace(0, 0.3, 7)
+    family, distances = KernelFamily(1, (), False), np.linspace(0, 0.3, 7)
     covariance = family.create_covariance(np.zeros(5))[0]
     basis = family.encode_points(0.4 + distances[:, None]).basis
     r = 5**0.5 * distances / 0.3
@@ -64,7 +64,13 @@ def test_pending_point_removes_its_variance_and_changes_no_mean():
 @pytest.mark.parametrize("scale", [1e-200, 1, 1e90])
 def test_standardization_compresses_only_skewed_values_and_has_an_inverse(scale):
     normal = np.random.default_rng(0).normal(size=200)
-    assert fit_standardization(scale * normal).warp == 0
-    transform = fit_standardization(values := scale * np.exp(2 * normal))
+    assert fit_logarithm(scale * normal).warp == 0
+    transform = fit_logarithm(values := scale * np.exp(2 * normal))
     assert transform.warp > 0 and transform.apply(values).std() == pytest.approx(1)
     assert transform.invert(transform.apply(values)) == pytest.approx(values, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5, 0.95])
+def test_outlier_compression_keeps_the_mean_of_binary_values(rate):
+    transform = fit_outlier_compression(values := 1.0 * (np.arange(100) < 100 * rate))
+    assert transform.invert(transform.apply(values).mean()) == pytest.approx(rate, abs=0.005)

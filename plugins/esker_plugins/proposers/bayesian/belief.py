@@ -1,5 +1,6 @@
 """The fitted models of all outputs, and the point that they suggest."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -139,12 +140,15 @@ class Belief:
         return [fit_output(index, output) for index, output in enumerate(self.outputs)]
 
 
-def select_rows(context: SearchContext, max_count: int) -> Evaluations | None:
+def select_rows(
+    context: SearchContext, max_count: int, omitted_ids: Sequence[int] = ()
+) -> Evaluations | None:
     """Return the best rows and the latest, or None until two of them have succeeded.
 
     Under noise, the rows nearest to the result replace the best ones, whose values are biased.
     """
     status, rows = context.status, context.status.archive.evaluations
+    rows = rows[~np.isin(rows.ids, omitted_ids)] if omitted_ids else rows
     if len(rows) > max_count:
         if status.is_noisy and status.best_point is not None:
             anchors = (

@@ -36,7 +36,10 @@ class PosteriorEstimator:
     """
 
     min_feasibility: float = fields.number(
-        0.975, "The probability with which noisy constraints must hold.", above=0, at_most=1
+        0.998,
+        "The predicted probability that noisy constraints must hold with.",
+        above=0,
+        at_most=1,
     )
     max_rows: int = fields.count(
         200, "The most rows to fit: the nearest and the latest.", at_least=4

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
+lazy from scipy.spatial.distance import cdist
 
 from esker import (
-    Evaluations,
     PartError,
     Points,
     SearchContext,
@@ -21,23 +21,20 @@ from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.belief import Belief, select_rows
 from esker_plugins.proposers.bayesian.cube import UnitCube
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
-from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.space.search_space import compute_key
 
 MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
 # With a budget and no target, accuracy can wait. The count is per variable and 2 more.
 LEAD_FRACTION, MAX_LEAD_COUNT = 0.7, 10
-GAIN_LEARNING_RATE = 0.2
-# Standard normal scores at the middles of 16 intervals, and their probabilities.
-SCORES = np.linspace(-3.75, 3.75, 16)
-PROBABILITIES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
+TURN_COUNT = 3  # per variable and 3 more, after a local search or an improvement
+MAX_CELL_WIDTH = 0.1  # in sigma0; a local search leaves many rows within it, which say no more
 
 
 @stateful(
     "global-search.bayesian",
-    "context design design_points regressions acquisition best_value other_gain "
-    "next_row_count skip_count refined_value lead_count",
+    "context design design_points regressions acquisition best_value turn_end has_local_end "
+    "omitted_ids",
 )
 @part
 class BayesianSearch:
@@ -53,8 +50,8 @@ class BayesianSearch:
     max_dimension: int = fields.count(200, "The maximum number of variables and options.")
     min_gain: float = fields.number(
         0.0,
-        "If positive, later phases get the evaluation when the expected improvement is below "
-        "their recent gain, or below this fraction of the distance from the best to the median.",
+        "If positive, it takes turns with a local search, and continues while it gains this "
+        "fraction of the distance from the best value to the median.",
         at_least=0,
     )
     slot = "global_search"
@@ -77,37 +74,56 @@ class BayesianSearch:
         self.acquisition = context.copy_part("acquisition", ExpectedImprovement())
         self.regressions = [context.copy_part("regression", GaussianProcess())]  # by output
         self.design_points: list[Vector] = []
-        self.best_value, self.other_gain = context.status.best_value, 0.0
-        self.next_row_count = self.skip_count = 0  # after it has left evaluations to later phases
-        self.refined_value = math.inf  # the best value when a local search last ended
         status, width = context.status, len(context.initial.point)
-        is_first = status.evaluation_count < self.design_size
-        has_horizon = status.budget < math.inf and status.target == -math.inf
-        lead_count = min(LEAD_FRACTION * status.budget, MAX_LEAD_COUNT * (width + 2))
-        self.lead_count = lead_count if is_first and has_horizon else 0
+        self.best_value, self.has_local_end = status.best_value, False
+        self.omitted_ids: list[int] = []
+        self.turn_end = 0.0  # an evaluation count
+        if status.evaluation_count < self.design_size and status.target == -math.inf:
+            lead_count = min(LEAD_FRACTION * status.budget, MAX_LEAD_COUNT * (width + 2))
+            self.turn_end = lead_count if status.budget < math.inf else 0
+        self._extend_turn()
 
     @hookimpl
     def propose_points(self, count: int) -> Points | None:
-        archive = self.context.status.archive
-        if archive.row_count < self.next_row_count and self._may_yield():
+        context, status = self.context, self.context.status
+        has_local_end = context.signals.get("local_search_end") not in (None, "", "restarted")
+        had_local_end, self.has_local_end = self.has_local_end, has_local_end
+        if has_local_end and not had_local_end:
+            self._extend_turn()
+            self._omit_clustered_rows()
+        # A local search can do better only with exact values and continuous variables.
+        takes_turns = self.min_gain and context.space.continuous_count
+        if takes_turns and not context.composition.noise and status.issued_count >= self.turn_end:
             return None
-        size = min(archive.row_count, self.max_rows) ** 2
+        size = min(status.archive.row_count, self.max_rows) ** 2
         points = run_on_one_thread(self._choose_points, size, count)
-        self.skip_count = 0 if points else self.skip_count + 1
-        self.next_row_count = archive.row_count + self.skip_count  # a fit takes time
         return np.array(points) if points else None
 
     @hookimpl
     def observe_results(self) -> None:
-        self.best_value = self.context.status.best_value
+        status = self.context.status
+        if self.min_gain and status.best_value < self.best_value:
+            values = status.archive.evaluations.values
+            unit = np.median(values[values < np.inf]) - status.best_value
+            if self.best_value - status.best_value > self.min_gain * unit:
+                self._extend_turn()
+        self.observe_other_results()
 
     @hookimpl
-    def observe_other_results(self, evaluations: Evaluations, source: str | None) -> None:
-        gain = self.best_value - self.context.status.best_value
-        if source and 0 <= gain < math.inf:
-            rate = 1 - (1 - GAIN_LEARNING_RATE) ** len(evaluations)
-            self.other_gain += rate * (gain / len(evaluations) - self.other_gain)
+    def observe_other_results(self) -> None:
         self.best_value = self.context.status.best_value
+
+    def _extend_turn(self) -> None:
+        status, count = self.context.status, TURN_COUNT * (len(self.context.initial.point) + 3)
+        limit = math.inf if self.has_local_end else LEAD_FRACTION * status.budget
+        self.turn_end = max(self.turn_end, min(status.issued_count + count, limit))
+
+    def _omit_clustered_rows(self) -> None:
+        rows, space = self.context.status.archive.evaluations, self.context.space
+        rows = rows[self.context.ordering.rank(rows)]
+        features = space.encode_points(space.round_points(rows.points))
+        is_near = np.triu(cdist(features, features) < MAX_CELL_WIDTH, 1)
+        self.omitted_ids = [i for i in rows[is_near.any(axis=0)].ids if i >= 0]
 
     def _choose_points(self, count: int) -> list[Vector]:
         context, archive, space = self.context, self.context.status.archive, self.context.space
@@ -118,7 +134,7 @@ class BayesianSearch:
             return key in pending_keys or (not is_noisy and key in archive)
 
         is_designed = archive.row_count + len(pending) >= self.design_size
-        rows = select_rows(context, self.max_rows) if is_designed else None
+        rows = select_rows(context, self.max_rows, self.omitted_ids) if is_designed else None
         belief = Belief(context, rows, self.regressions, is_estimating=False) if rows else None
         while len(points) < count:
             if belief:
@@ -130,8 +146,7 @@ class BayesianSearch:
             point = next((x for x in candidates if not is_known(compute_key(x))), None)
             if point is None:
                 point = space.sample_new_point(context.initial.point, 1.0, is_known, context.rng)
-            may_yield = not points and self._may_yield()
-            if point is None or (belief and may_yield and self._is_gain_small(belief, point)):
+            if point is None:
                 break
             points.append(point)
             pending.append(point)
@@ -154,22 +169,3 @@ class BayesianSearch:
             fractions = np.minimum(fractions, np.nextafter(1, 0))
             self.design_points = list(cube.decode_fractions(fractions))
         return [self.design_points.pop(0)] if self.design_points else []
-
-    def _may_yield(self) -> bool:
-        """A local search can do better only with exact values and continuous variables."""
-        context, status = self.context, self.context.status
-        if not (self.min_gain and context.space.continuous_count) or context.composition.noise:
-            return False
-        has_ended = context.signals.get("local_search_end") not in (None, "", "restarted")
-        if not has_ended:
-            self.refined_value = math.inf
-        elif self.refined_value == math.inf:
-            self.refined_value = status.best_value
-        is_refined = status.best_value == self.refined_value and is_remaining_budget_low(context)
-        return status.evaluation_count >= self.lead_count and not is_refined
-
-    def _is_gain_small(self, belief: Belief, point: Vector) -> bool:
-        mean, deviation = belief.data_models[0].predict(belief.cube.encode_points(point[None]))
-        transform = belief.outputs[0].transform
-        gains = np.maximum(transform.origin - transform.invert(mean + deviation * SCORES), 0)
-        return bool(gains @ PROBABILITIES < max(self.other_gain, self.min_gain * transform.unit))

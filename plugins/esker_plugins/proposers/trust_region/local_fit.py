@@ -221,7 +221,7 @@ def fit_locally(
     center_outputs: Vector,
     previous: LocalFit | None,
     is_noisy: bool,
-    has_noise_floor: bool = False,
+    noisy_outputs: Rows | None = None,
 ) -> LocalFit | None:
     """Fit the training set's nearest points, with the `previous` Hessians as the prior mean."""
     displacements = frame.encode_features(data.features)
@@ -239,10 +239,8 @@ def fit_locally(
         hessians, levels = change.T @ previous.model.mean.hessians @ change, previous.model.levels
         # Each fit then refines the Jacobian, whose small singular values one fit cannot resolve.
         gradients[:residual_count] = previous.model.mean.gradients[:residual_count] @ change
-    if has_noise_floor:
-        # Interpolating the objective's noise would collapse the radius. Constraints may be exact.
-        levels, count = levels.copy(), residual_count or 1
-        levels[:count] = np.maximum(levels[:count], MIN_NOISY_LEVELS)
+    if noisy_outputs is not None:  # interpolating their noise would collapse the radius
+        levels = np.where(noisy_outputs[:, None], np.maximum(levels, MIN_NOISY_LEVELS), levels)
     if is_noisy:
         hessians = 0 * hessians  # the prior would count the same noisy values again at each fit
     warps = np.zeros((1, m))

@@ -11,6 +11,7 @@ from esker import (
     Evaluations,
     Matrix,
     Points,
+    Rows,
     SearchContext,
     Vector,
     stateful,
@@ -237,7 +238,7 @@ class TrustRegionSearch:
             self.center_outputs,
             self.fit,
             self.has_relevant_noise,
-            has_noise_floor=self.is_noisy and not self.small_noise,
+            self._find_noisy_outputs() if self.is_noisy and not self.small_noise else None,
         )
         self.unfitted_count = 0
         return self.fit
@@ -284,7 +285,7 @@ class TrustRegionSearch:
                 if point is not None:
                     self.geometry_count += 1
                     return point
-            if rejected and self.has_relevant_noise and not is_signal_visible(fit):
+            if rejected and self.has_relevant_noise and not self._is_signal_visible(fit):
                 self.is_noise_limited = True
                 return self._propose_randomized_point(excluded)
             if rejected:
@@ -332,7 +333,7 @@ class TrustRegionSearch:
                     self.data.points[row].copy(),
                     self.data.outputs[row].copy(),
                 )
-            is_too_large = is_signal_visible(fit) or is_saturated(self.data.outputs[:, 0])
+            is_too_large = self._is_signal_visible(fit) or is_saturated(self.data.outputs[:, 0])
             exponent = NOISY_LOG_FACTOR / self.space.feature_count
             self.radius *= 2 ** (-exponent if is_too_large else exponent)
         if self.fit is None:
@@ -349,10 +350,18 @@ class TrustRegionSearch:
         self.batch_center = step and step.point
         return point
 
+    def _find_noisy_outputs(self) -> Rows:
+        """Return a mask in the models' order. Without a probe, constraints count as exact."""
+        default = np.arange(1 + self.data.constraint_count) == 0
+        mask = self.context.signals.get("noisy_outputs", default)
+        return np.append(np.repeat(mask[0], self.data.residual_count or 1), mask[1:])
 
-def is_signal_visible(fit: LocalFit) -> bool:
-    """Return whether the objective changes by much more than its noise over one radius."""
-    return fit.compute_signal() > MIN_VISIBLE_SIGNAL * fit.compute_noise()
+    def _is_signal_visible(self, fit: LocalFit) -> bool:
+        """Return whether the noisy outputs change by much more than their noise over one radius."""
+        if (mask := self._find_noisy_outputs())[0]:
+            return fit.compute_signal() > MIN_VISIBLE_SIGNAL * fit.compute_noise()
+        slopes = np.linalg.norm(fit.model.mean.gradients, axis=1)
+        return bool((slopes > MIN_VISIBLE_SIGNAL * fit.model.compute_noises())[mask].all())
 
 
 def is_saturated(values: Vector) -> bool:
