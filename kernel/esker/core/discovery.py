@@ -35,7 +35,7 @@ def add_hookspec(function: Any, common_arguments: tuple[str, ...] = COMMON_ARGUM
     HOOK_SPECS[code.co_name] = HookSpec(function, arguments, is_firstresult, common_arguments)
 
 
-def declare_hook[F](function: F) -> F:
+def declare_hook[F: Callable[..., Any]](function: F) -> F:
     """Declare a hook for a `Slot` of your own, whose part a proposer calls with `call_hook`."""
     add_hookspec(hookspecs.hookspec(function), ())
     return function

@@ -61,7 +61,8 @@ class ResponseSurface:
     def propose_points(self, count: int, lower: Vector, upper: Vector) -> Points:
         count = max(count, self.context.popsize)
         z = self.context.rng.standard_normal((math.ceil(count / 2), len(self.mean)))
-        return (self.mean + np.vstack((z, -z))[:count] @ self.factor.T).clip(lower, upper)
+        points: Points = self.mean + np.vstack((z, -z))[:count] @ self.factor.T
+        return points.clip(lower, upper)
 
     @hookimpl
     def observe_results(self) -> None:

@@ -43,7 +43,8 @@ class Covariance(NamedTuple):
     def compute_matrix(self, left: Features, right: Features) -> Matrix:
         scaled = left.coordinates / self.lengths, right.coordinates / self.lengths
         matrix: Matrix = self.joint_variance * _compute_matern(*scaled)[0] + 1
-        return matrix + left.basis @ (right.basis * self.basis_variances).T
+        matrix += left.basis @ (right.basis * self.basis_variances).T
+        return matrix
 
     def compute_diagonal(self, features: Features) -> Vector:
         diagonal: Vector = features.basis**2 @ self.basis_variances + self.joint_variance + 1

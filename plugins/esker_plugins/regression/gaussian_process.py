@@ -45,7 +45,7 @@ class Mixture(NamedTuple):
             means.append(whitened_values @ whitened)
             variances.append(covariance.compute_diagonal(features) - (whitened**2).sum(axis=0))
         variance = np.mean(variances, axis=0) + np.var(means, axis=0)
-        return np.mean(means, axis=0), np.sqrt(np.maximum(variance, MIN_VARIANCE))
+        return np.array(means).mean(axis=0), np.sqrt(np.maximum(variance, MIN_VARIANCE))
 
 
 @stateful("regression.gaussian-process", "parameter_samples step known_values new_count")
@@ -72,7 +72,7 @@ class GaussianProcess:
         rng: np.random.Generator,
     ) -> Mixture:
         family = get_family(points.shape[1] - len(category_counts), category_counts, is_noisy)
-        features, count = family.encode_points(points), np.count_nonzero(~is_pending)
+        features, count = family.encode_points(points), int((~is_pending).sum())
         if not hasattr(self, "step"):
             self.parameter_samples = [np.zeros(len(family.medians))]
             self.step, self.known_values, self.new_count = INITIAL_STEP, np.empty(0), 0

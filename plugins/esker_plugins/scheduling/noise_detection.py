@@ -150,7 +150,8 @@ class NoiseDetector:
             DOUBLE_TOLERANCE * np.maximum(magnitudes, scales / 10),
             SINGLE_TOLERANCE * np.minimum(magnitudes, ranges),
         )
-        return abs(first - second) > tolerances
+        is_different: Rows = abs(first - second) > tolerances
+        return is_different
 
     def _would_prevent_enumeration(self) -> bool:
         """Return whether a probe would leave too few evaluations to exhaust a finite space."""

@@ -36,7 +36,7 @@ class PosteriorEstimator:
     """
 
     min_feasibility: float = fields.number(
-        0.998,
+        0.995,
         "The predicted probability that noisy constraints must hold with.",
         above=0,
         at_most=1,
@@ -92,7 +92,7 @@ class PosteriorEstimator:
             # A local model locates its minimum more precisely than its scattered samples do.
             center = context.space.find_feasible_point(context.summarize().distribution.point)
             prediction = belief.predict_outputs(context.space.round_points(center[None]))
-            is_stale = np.array_equal(center, context.status.best_point)
+            is_stale = bool(np.all(center == context.status.best_point))
             if prediction[0].item() < value + error and not is_stale:
                 point, value, error = center, prediction[0].item(), prediction[1].item()
         margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf

@@ -1,6 +1,7 @@
 """The Bayesian search as a proposer."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 lazy from scipy.spatial.distance import cdist
@@ -137,6 +138,7 @@ class BayesianSearch:
         rows = select_rows(context, self.max_rows, self.omitted_ids) if is_designed else None
         belief = Belief(context, rows, self.regressions, is_estimating=False) if rows else None
         while len(points) < count:
+            candidates: Iterable[Vector]
             if belief:
                 believed = space.round_points(np.reshape(pending, (-1, len(context.initial.point))))
                 belief.add_pending_points(believed[-self.max_rows :])
