@@ -1,6 +1,7 @@
 """Find hook implementations with pluggy, and reject the errors that pluggy ignores."""
 
 import inspect
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
