@@ -47,6 +47,7 @@ class Recommendation(NamedTuple):
     standard_error: float
     constraints: Vector | None
     target_margin: float  # `value` must be this far below the target to reach it
+    overrides_feasible: bool = False  # if it is infeasible, since the constraints are noisy too
 
 
 class InverseHessian(NamedTuple):

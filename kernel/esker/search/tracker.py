@@ -54,7 +54,7 @@ class RunTracker:
         best_constraints = None if constraints is None else constraints[row]
         key, point_id = self.ordering.get_key(value, best_constraints), evaluations.ids[row]
         if estimate:  # an infeasible estimate yields to any feasible evaluation
-            if not key[0]:
+            if not (key[0] or estimate.overrides_feasible):
                 point = evaluations.points[row].copy()
                 self.set_recommendation(Recommendation(point, value, 0, best_constraints, math.inf))
         # The id breaks ties, so that the order of the tells has no effect.
@@ -73,10 +73,10 @@ class RunTracker:
             self.update_incumbent(batch)
 
     def set_recommendation(self, recommendation: Recommendation) -> None:
-        """Never give up a feasible point, nor the noise that an earlier estimate has measured."""
+        """Keep a feasible point, and the noise that an earlier estimate has measured."""
         key = self.ordering.get_key(recommendation.value, recommendation.constraints)
         error, previous = recommendation.standard_error, self.recommendation
-        if key[0] and not self.best_violation:
+        if key[0] and not (self.best_violation or recommendation.overrides_feasible):
             assert self.best_point is not None
             key = self.best_violation, self.best_value
             incumbent = self.best_point, self.best_value, error, self.best_constraints, math.inf

@@ -102,8 +102,8 @@ class ResponseSurface:
         gram = design * weights @ design.T
         covariance = np.linalg.inv(gram + np.diag(precisions))
         coefficients = covariance @ (design @ (weights * scores))
-        freedom = max(weights.sum() - np.vdot(covariance, gram), 1)
-        residual = math.sqrt(weights @ (scores - coefficients @ design) ** 2 / freedom)
+        degrees_of_freedom = max(weights.sum() - np.vdot(covariance, gram), 1)
+        residual = math.sqrt(weights @ (scores - coefficients @ design) ** 2 / degrees_of_freedom)
         gradient, hessian = quadratic.compute_derivatives(coefficients[:-1], n)
         return gradient, hessian + 2 * (prior + coefficients[-1]) * np.eye(n), residual
 

@@ -60,8 +60,10 @@ class KernelFamily:
         self.option_columns = np.repeat(np.arange(number_count, n), category_counts)
         self.option_labels = np.array([*range(count) for count in category_counts])
         # The variable to which each coordinate and each basis function belongs.
-        self.coordinate_owners: Rows = np.concatenate((numbers, numbers, self.option_columns))
-        self.basis_owners: Rows = np.append(numbers.repeat(len(FREQUENCIES)), self.option_columns)
+        self.coordinate_variables: Rows = np.concatenate((numbers, numbers, self.option_columns))
+        self.basis_variables: Rows = np.append(
+            numbers.repeat(len(FREQUENCIES)), self.option_columns
+        )
         priors = [np.multiply(JOINT_LENGTH_PRIOR, (n**0.5, 1))] * n
         priors += [np.divide(MAIN_VARIANCE_PRIOR, (n, 1))] * n
         others = [MAIN_LENGTH_PRIOR] * number_count + [
@@ -89,7 +91,10 @@ class KernelFamily:
         slopes = -(SMOOTHNESS + 1) * squares / (1 + squares)
         slopes -= (densities * slopes).sum(axis=1, keepdims=True)
         weights = np.append(2 * densities, np.full(len(self.option_columns), 0.5))
-        lengths, variances = values[self.coordinate_owners], values[n + self.basis_owners] * weights
+        lengths, variances = (
+            values[self.coordinate_variables],
+            values[n + self.basis_variables] * weights,
+        )
         return Covariance(lengths, variances, values[-2], values[-1] + MIN_NOISE_VARIANCE), slopes
 
     def compute_cost(
@@ -113,8 +118,8 @@ class KernelFamily:
         by_variance = (sensitivities @ basis * basis).sum(axis=0) * variances
         gradient = np.concatenate(
             (
-                np.bincount(self.coordinate_owners, by_length, n),
-                np.bincount(self.basis_owners, by_variance, n),
+                np.bincount(self.coordinate_variables, by_length, n),
+                np.bincount(self.basis_variables, by_variance, n),
                 (by_variance[: slopes.size].reshape(slopes.shape) * slopes).sum(axis=1),
                 [joint_variance * np.vdot(sensitivities, correlations)],
                 [noise * sensitivities.trace()],

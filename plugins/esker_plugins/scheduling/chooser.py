@@ -10,6 +10,7 @@ import numpy as np
 from esker import (
     Evaluations,
     Points,
+    Recommendation,
     SearchContext,
     SearchReport,
     compose,
@@ -49,6 +50,8 @@ class Chooser:
     def start_phase(self, context: SearchContext) -> None:
         self.report, self.is_async = SearchReport(), context.is_async
         self.detector = NoiseDetector(context) if context.composition.noise is None else None
+        if self.detector and context.status.archive.row_count:
+            self._report_noise(self.detector.compare_replicates())
 
     @hookimpl
     def propose_points(self, context: SearchContext, first_id: int) -> Points | None:
@@ -68,17 +71,17 @@ class Chooser:
     @hookimpl
     def observe_results(self, evaluations: Evaluations) -> None:
         for row in range(len(evaluations)):
-            if self.detector and (estimate := self.detector.observe_repeat(evaluations[[row]])):
-                # The incumbent has selection bias, so the estimate replaces it.
-                self.detector = None
-                self.report = SearchReport(True, estimate, restarts_later_phases=True)
+            if self.detector:
+                self._report_noise(self.detector.observe_repeat(evaluations[[row]]))
         self.report.defers_stop = bool(self.detector and self.detector.is_verification_missing())
 
     @hookimpl
-    def observe_other_results(self, evaluations: Evaluations) -> None:
+    def observe_other_results(self, evaluations: Evaluations, source: str | None) -> None:
         if self.detector:
             self.detector.observe(evaluations)
             self.report.defers_stop = self.detector.is_verification_missing()
+            if source is None:
+                self._report_noise(self.detector.compare_replicates())
 
     @hookimpl
     def cancel_points(self, ids: Sequence[int]) -> None:
@@ -110,3 +113,8 @@ class Chooser:
             changes["restart"] = {"limit": 1}
         popsize = math.ceil(context.popsize / batch_size) * batch_size
         return attrs.evolve(context, composition=compose(requested, **changes), popsize=popsize)
+
+    def _report_noise(self, estimate: Recommendation | None) -> None:
+        if estimate:  # it replaces the incumbent, which has selection bias
+            self.detector = None
+            self.report = SearchReport(True, estimate, restarts_later_phases=True)

@@ -2,15 +2,25 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from esker import Evaluations, Points, Recommendation, Rows, SearchContext, Vector, stateful
+from esker import (
+    INITIAL_ID,
+    Evaluations,
+    Points,
+    Recommendation,
+    Rows,
+    SearchContext,
+    Vector,
+    stateful,
+)
 
 PROBE_GROWTH = 4  # of the evaluation count between two probes, in case the noise depends on x
 FIRST_PROBE_DELAY, PROBE_DELAY = 5, 30  # the latest first and second probe, per n + 4 evaluations
 MAX_SLOPE = 20  # per sigma0, in ranges of the first values; a steeper change suggests noise
+MAX_COMPARED_ROW_COUNT = 1000
 SCALE_VALUE_COUNT = 4  # the first values, which show the scale of f
 # Rounding errors: of a single-precision sum, relative to the values' range, and of a double one.
 SINGLE_TOLERANCE, DOUBLE_TOLERANCE = 1e-6, 1e-13
@@ -109,15 +119,31 @@ class NoiseDetector:
             self.observe(evaluations)
             return None
         self.probe_count += int(first[0] < math.inf)
+        return self._compare_rows((first, second), evaluations.points[0])
+
+    def compare_replicates(self) -> Recommendation | None:
+        """Compare the latest rows that have equal points, whoever has chosen them."""
+        archive = self.context.status.archive
+        rows = archive.get_rows_since(archive.row_count - MAX_COMPARED_ROW_COUNT)
+        rows = rows[(rows.values < math.inf) & np.not_equal(rows.ids, INITIAL_ID)]
+        points, outputs = self.context.space.round_points(rows.points), self._join_outputs(rows)
+        order = np.argsort((points * np.cos(np.arange(points.shape[1]))).sum(axis=1), kind="stable")
+        pairs = np.column_stack((order[:-1], order[1:]))
+        pairs = pairs[(points[pairs[:, 0]] == points[pairs[:, 1]]).all(axis=1)]
+        estimates = (self._compare_rows(outputs[pair], rows.points[pair[0]]) for pair in pairs)
+        return next(filter(None, estimates), None)
+
+    def _compare_rows(self, rows: Iterable[Vector], point: Vector) -> Recommendation | None:
+        first, second = rows
         if not (first[0] < math.inf and second[0] < math.inf):
             return None
         if not (is_noisy := self._find_noisy_outputs(first, second)).any():
             return None
         mean, count = first / 2 + second / 2, self.context.domain.objective_count
         self.context.signals["noisy_outputs"] = is_noisy
-        constraints = None if evaluations.constraints is None else mean[count:]
+        constraints = mean[count:] if len(mean) > count else None
         error = abs(first.item(0) - second.item(0)) / 2
-        return Recommendation(evaluations.points[0], mean.item(0), error, constraints, math.inf)
+        return Recommendation(point, mean.item(0), error, constraints, math.inf)
 
     def _is_discontinuous(self) -> bool:
         """Return whether a constraint has jumped between the last two points, as under noise.

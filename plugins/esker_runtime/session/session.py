@@ -220,7 +220,7 @@ class Session:
         evaluations = self._accept([INJECTED_ID], point[None], results, has_constraints)
         if evaluations.values[0] < np.inf:
             self.run.observe([(None, (), evaluations)])
-            self.stop = self.tracker.check_limits() or self.stop
+            self._update_stop()
 
     def set_limits(self, budget: Any, target: Any, max_time: Any) -> None:
         if target is not None and self.problem.objectives:

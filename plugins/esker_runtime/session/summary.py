@@ -114,6 +114,9 @@ def _replace_best_by_front(
     fields.pop("standard_error", None)
     if len(front):
         fields |= summarize_front(front, session.decode, objectives, errors)
+        if tracker.best_violation:
+            fields["hypervolume"] = 0.0
+            return
         fields["message"] += f" The Pareto front has {len(front)} point{'s' * (len(front) > 1)}."
         if errors is not None:
             fields["message"] += " There is noise, so its values are estimates."

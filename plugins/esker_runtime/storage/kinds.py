@@ -88,7 +88,11 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
     ),
     (Population, "population", "z y x values order foreign proposed columns"),
     (RandomStreams, "random-streams", "seed generators"),
-    (Recommendation, "recommendation", "point value standard_error constraints target_margin"),
+    (
+        Recommendation,
+        "recommendation",
+        "point value standard_error constraints target_margin overrides_feasible",
+    ),
     (
         Run,
         "run",
@@ -145,7 +149,7 @@ SECOND_VERSIONS = (
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
 # Fields of named tuples that take their default if an older file lacks them.
-ADDED_KEYS = {"kernel.domain": {"conditions"}}
+ADDED_KEYS = {"kernel.domain": {"conditions"}, "kernel.recommendation": {"overrides_feasible"}}
 
 for cls, kind, keys in KERNEL_KINDS:
     stateful(f"kernel.{kind}", keys, version=2 if cls in SECOND_VERSIONS else 1)(cls)

@@ -122,3 +122,32 @@ def test_response_surface_follows_multiplicative_noise_down_and_avoids_failures(
     rng, strategy = np.random.default_rng(0), compose("auto", schedule="response-surface")
     options = {"strategy": strategy, "noise": "population", "budget": 3000, "seed": 1}
     assert sphere(esker.minimize(measure, [3] * 8, 2, **options).x) < 0.01
+
+
+@pytest.mark.parametrize("objective_count", [1, 2])
+def test_constraint_that_only_noise_satisfies_is_no_success(objective_count):
+    def simulate(x):
+        values = compute_objectives(x) + rng.normal(0, 0.1, 2)
+        return Evaluation(values[:objective_count].tolist(), [0.3 + rng.normal(0, 0.3)])
+
+    rng, options = np.random.default_rng(0), {"objectives": objective_count, "budget": 40}
+    result = esker.minimize(simulate, bounds=BOUNDS, seed=1, **options)
+    assert not result.success and result.violation > 0 and np.size(result.x) == 2
+
+
+def test_own_replicates_reveal_noise_also_after_a_correction():
+    optimizer = Optimizer(bounds=BOUNDS, budget=100, target=-0.2, seed=1)
+    for x, value in [([1, 1], 2.1), ([0, 0], -0.5), ([0, 0], 0.4), ([2, 1], 5.0)]:
+        optimizer.inject(x, value)
+    assert not optimizer.done and optimizer.result.standard_error > 0.1
+    optimizer.correct(-1, 1.9)
+    assert not optimizer.done and optimizer.result.standard_error > 0.1
+
+
+def test_penalty_value_does_not_spoil_the_estimate():
+    def measure(x):
+        return 1e6 if x[0] > 2 else sphere(x) + rng.normal(0, 0.1)
+
+    rng = np.random.default_rng(0)
+    result = esker.minimize(measure, bounds=BOUNDS, budget=50, seed=1)
+    assert abs(result.fun - sphere(result.x)) < 2 * result.standard_error < 0.5

@@ -18,11 +18,12 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
-from esker_plugins.proposers.bayesian.belief import Belief, select_rows
+from esker_plugins.proposers.bayesian.models import OutputModels, select_rows
 from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
 
 MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
 MAX_UPDATE_COUNT = 50  # per budget, since a fit takes time
+MAX_STALE_FRACTION = 0.2  # of the rows, since a run may end long before its budget
 MIN_UPDATED_FRACTION = 0.1  # of the rows beyond `max_rows`
 
 
@@ -67,7 +68,8 @@ class PosteriorEstimator:
         context, status = self.context, self.context.status
         count = status.archive.row_count
         interval = max(
-            status.budget / MAX_UPDATE_COUNT if status.budget < math.inf else 0,
+            min(status.budget / MAX_UPDATE_COUNT, MAX_STALE_FRACTION * count)
+            * (status.budget < math.inf),
             MIN_UPDATED_FRACTION * (count - self.max_rows),
         )
         is_due = count - self.row_count >= interval or status.evaluation_count >= status.budget
@@ -76,41 +78,40 @@ class PosteriorEstimator:
         if rows := select_rows(context, self.max_rows):
             self.row_count, size = count, len(rows) ** 2
             arguments = context, rows, self.regressions, True
-            run_on_one_thread(lambda: self._update_report(Belief(*arguments)), size)
+            run_on_one_thread(lambda: self._update_report(OutputModels(*arguments)), size)
 
-    def _update_report(self, belief: Belief) -> None:
-        rows, values, errors = self._predict_feasible_rows(belief)
-        if values.shape[1] > 1:
-            is_on_front = moocore.is_nondominated(values)
-            front = attrs.evolve(rows, outputs=values, details=None)[is_on_front]
-            estimate = (front, errors[is_on_front]) if belief.is_feasible else None
-            self.report = SearchReport(is_noisy=True, front_estimate=estimate)
-            return
-        row, context = int(values.argmin()), self.context
+    def _update_report(self, models: OutputModels) -> None:
+        rows, values, errors = self._predict_feasible_rows(models)
+        row, context = int(values[:, 0].argmin()), self.context
         point, value, error = rows.points[row], values.item(row), errors.item(row)
-        if rows.constraints is None and len(belief.outputs) == 1:  # then any point is safe
+        if values.shape[1] == 1 == len(models.outputs) and rows.constraints is None:
             # A local model locates its minimum more precisely than its scattered samples do.
             center = context.space.find_feasible_point(context.summarize().distribution.point)
-            prediction = belief.predict_outputs(context.space.round_points(center[None]))
+            prediction = models.predict_outputs(context.space.round_points(center[None]))
             is_stale = bool(np.all(center == context.status.best_point))
             if prediction[0].item() < value + error and not is_stale:
                 point, value, error = center, prediction[0].item(), prediction[1].item()
-        margin = TARGET_MARGIN * error if len(belief.rows) >= MIN_TARGET_ROW_COUNT else math.inf
+        margin = TARGET_MARGIN * error if len(models.rows) >= MIN_TARGET_ROW_COUNT else math.inf
         constraints = None if rows.constraints is None else rows.constraints[row]
-        best = Recommendation(point, value, error, constraints, margin)
+        overrides_feasible = bool(find_noisy_outputs(context)[values.shape[1] :].any())
+        best = Recommendation(point, value, error, constraints, margin, overrides_feasible)
         self.report = SearchReport(is_noisy=True, recommendation=best)
+        if values.shape[1] > 1:
+            is_on_front = moocore.is_nondominated(values)
+            front = attrs.evolve(rows, outputs=values, details=None)[is_on_front]
+            self.report.front_estimate = front, errors[is_on_front]
 
-    def _predict_feasible_rows(self, belief: Belief) -> tuple[Evaluations, Points, Points]:
+    def _predict_feasible_rows(self, models: OutputModels) -> tuple[Evaluations, Points, Points]:
         """Return distinct rows, and their objectives and errors. Noisy constraints are replaced."""
         context, count = self.context, self.context.domain.objective_count
-        rows, is_noisy = belief.rows[belief.feasible_rows], find_noisy_outputs(context)
+        rows, is_noisy = models.rows[models.feasible_rows], find_noisy_outputs(context)
         points = context.space.round_points(rows.points)
-        values, errors = belief.predict_outputs(points)
+        values, errors = models.predict_outputs(points)
         indices = np.sort(np.unique(context.space.compute_keys(points), return_index=True)[1])
         if rows.constraints is not None and is_noisy[count:].any():
-            logarithms = belief.compute_log_feasibility(points[indices])
+            logarithms = models.compute_log_feasibility(points[indices])
             indices = indices[logarithms >= min(math.log(self.min_feasibility), logarithms.max())]
-            for output, column in zip(belief.outputs[count:], values.T[count:], strict=True):
+            for output, column in zip(models.outputs[count:], values.T[count:], strict=True):
                 if output.column and is_noisy[output.column]:
                     rows.constraints[:, output.column - count] = column
         return rows[indices], values[indices, :count], errors[indices, :count]

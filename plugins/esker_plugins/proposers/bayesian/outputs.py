@@ -15,6 +15,7 @@ from esker_plugins.regression.standardization import (
 
 MAX_CONSTRAINT_COUNT = 8  # more are modelled by their maximum, since each model takes time
 AUGMENTATION = 0.05  # of the sum, so that a minimiser is not weakly dominated (Knowles 2006)
+MAX_NOISY_VALUE = 1000  # in the units of the compression; a penalty beyond it counts as a failure
 MIN_DEVIATION = 1e-6
 
 
@@ -44,6 +45,9 @@ def list_outputs(rows: Evaluations, context: SearchContext) -> list[Output]:
     objectives = rows.outputs if context.domain.objective_count > 1 else rows.values[:, None]
     assert objectives is not None
     is_noisy = find_noisy_outputs(context)
+    for column in objectives.T[is_noisy[: objectives.shape[1]]]:
+        origin, unit = fit_outlier_compression(column[is_valid])[:2]
+        is_valid = is_valid & (column < origin + MAX_NOISY_VALUE * unit)
     for index, column in enumerate(
         objectives[is_valid].clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE).T
     ):

@@ -19,22 +19,22 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
-from esker_plugins.proposers.bayesian.belief import Belief, select_rows
 from esker_plugins.proposers.bayesian.cube import UnitCube
+from esker_plugins.proposers.bayesian.models import OutputModels, select_rows
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.regression.gaussian_process import GaussianProcess
 from esker_plugins.space.search_space import compute_key
 
 MAX_EVALUATION_COUNT = 20  # per variable and 2 more, in a run without limits
-# With a budget and no target, accuracy can wait. The count is per variable and 2 more.
-LEAD_FRACTION, MAX_LEAD_COUNT = 0.7, 10
-TURN_COUNT = 3  # per variable and 3 more, after a local search or an improvement
-MAX_CELL_WIDTH = 0.1  # in sigma0; a local search leaves many rows within it, which say no more
+# The first slice of evaluations: a fraction of the budget, and a count per variable and 2 more.
+FIRST_FRACTION, MAX_FIRST_COUNT = 0.7, 10
+SLICE_COUNT = 3  # per variable and 3 more, after a local search or an improvement
+MAX_CELL_WIDTH = 0.1  # in sigma0; rows of a local search within this distance are redundant
 
 
 @stateful(
     "global-search.bayesian",
-    "context design design_points regressions acquisition best_value turn_end has_local_end "
+    "context design design_points regressions acquisition best_value slice_end has_local_end "
     "omitted_ids",
 )
 @part
@@ -51,7 +51,7 @@ class BayesianSearch:
     max_dimension: int = fields.count(200, "The maximum number of variables and options.")
     min_gain: float = fields.number(
         0.0,
-        "If positive, it takes turns with a local search, and continues while it gains this "
+        "If positive, it alternates with a local search, and continues while it gains this "
         "fraction of the distance from the best value to the median.",
         at_least=0,
     )
@@ -78,11 +78,11 @@ class BayesianSearch:
         status, width = context.status, len(context.initial.point)
         self.best_value, self.has_local_end = status.best_value, False
         self.omitted_ids: list[int] = []
-        self.turn_end = 0.0  # an evaluation count
+        self.slice_end = 0.0  # an evaluation count
         if status.evaluation_count < self.design_size and status.target == -math.inf:
-            lead_count = min(LEAD_FRACTION * status.budget, MAX_LEAD_COUNT * (width + 2))
-            self.turn_end = lead_count if status.budget < math.inf else 0
-        self._extend_turn()
+            first_count = min(FIRST_FRACTION * status.budget, MAX_FIRST_COUNT * (width + 2))
+            self.slice_end = first_count if status.budget < math.inf else 0
+        self._extend_slice()
 
     @hookimpl
     def propose_points(self, count: int) -> Points | None:
@@ -90,11 +90,15 @@ class BayesianSearch:
         has_local_end = context.signals.get("local_search_end") not in (None, "", "restarted")
         had_local_end, self.has_local_end = self.has_local_end, has_local_end
         if has_local_end and not had_local_end:
-            self._extend_turn()
+            self._extend_slice()
             self._omit_clustered_rows()
         # A local search can do better only with exact values and continuous variables.
-        takes_turns = self.min_gain and context.space.continuous_count
-        if takes_turns and not context.composition.noise and status.issued_count >= self.turn_end:
+        is_interleaved = self.min_gain and context.space.continuous_count
+        if (
+            is_interleaved
+            and not context.composition.noise
+            and status.issued_count >= self.slice_end
+        ):
             return None
         size = min(status.archive.row_count, self.max_rows) ** 2
         points = run_on_one_thread(self._choose_points, size, count)
@@ -107,17 +111,17 @@ class BayesianSearch:
             values = status.archive.evaluations.values
             unit = np.median(values[values < np.inf]) - status.best_value
             if self.best_value - status.best_value > self.min_gain * unit:
-                self._extend_turn()
+                self._extend_slice()
         self.observe_other_results()
 
     @hookimpl
     def observe_other_results(self) -> None:
         self.best_value = self.context.status.best_value
 
-    def _extend_turn(self) -> None:
-        status, count = self.context.status, TURN_COUNT * (len(self.context.initial.point) + 3)
-        limit = math.inf if self.has_local_end else LEAD_FRACTION * status.budget
-        self.turn_end = max(self.turn_end, min(status.issued_count + count, limit))
+    def _extend_slice(self) -> None:
+        status, count = self.context.status, SLICE_COUNT * (len(self.context.initial.point) + 3)
+        limit = math.inf if self.has_local_end else FIRST_FRACTION * status.budget
+        self.slice_end = max(self.slice_end, min(status.issued_count + count, limit))
 
     def _omit_clustered_rows(self) -> None:
         rows, space = self.context.status.archive.evaluations, self.context.space
@@ -136,13 +140,17 @@ class BayesianSearch:
 
         is_designed = archive.row_count + len(pending) >= self.design_size
         rows = select_rows(context, self.max_rows, self.omitted_ids) if is_designed else None
-        belief = Belief(context, rows, self.regressions, is_estimating=False) if rows else None
+        models = (
+            OutputModels(context, rows, self.regressions, is_estimating=False) if rows else None
+        )
         while len(points) < count:
             candidates: Iterable[Vector]
-            if belief:
-                believed = space.round_points(np.reshape(pending, (-1, len(context.initial.point))))
-                belief.add_pending_points(believed[-self.max_rows :])
-                candidates = belief.rank_candidates(self.acquisition, believed)
+            if models:
+                pending_rows = space.round_points(
+                    np.reshape(pending, (-1, len(context.initial.point)))
+                )
+                models.add_pending_points(pending_rows[-self.max_rows :])
+                candidates = models.rank_candidates(self.acquisition, pending_rows)
             else:
                 candidates = self._take_design_point(count - len(points), len(pending))
             point = next((x for x in candidates if not is_known(compute_key(x))), None)

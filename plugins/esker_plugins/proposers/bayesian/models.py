@@ -26,7 +26,7 @@ MODEL_ERROR_FACTOR = 1.25  # real outputs have kinks and uneven noise, which a r
 POLYTOPE_DIVISOR = 3  # of those counts, since each candidate must be projected
 
 
-class Belief:
+class OutputModels:
     """It lasts for one request, so that no fitted model is stored."""
 
     def __init__(
@@ -92,13 +92,13 @@ class Belief:
                 *self.predict_objectives(points), weights, ideal
             )
             predictions = {"predicted_mean": mean, "predicted_deviation": deviation}
-            own = call_hook(acquisition, "score_candidates", **predictions, **common)
-            if np.shape(own) != mean.shape or np.isnan(own).any():
+            part_scores = call_hook(acquisition, "score_candidates", **predictions, **common)
+            if np.shape(part_scores) != mean.shape or np.isnan(part_scores).any():
                 raise PartError(
                     f"score_candidates of {acquisition!r} must return {len(mean)} numbers, got "
-                    f"{own!r:.200}."
+                    f"{part_scores!r:.200}."
                 )
-            return scores + np.asarray(own)
+            return scores + np.asarray(part_scores)
 
         divisor = POLYTOPE_DIVISOR if context.space.polytope else 1
         parents = known[known_means[: len(known)].argsort(kind="stable")[:PARENT_COUNT]]
