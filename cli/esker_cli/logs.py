@@ -21,7 +21,12 @@ class StderrHandler(logging.Handler):
         is_failure = getattr(record, "has_error", False)
         self.failure_count += is_failure
         is_reported_failure = is_failure and self.failure_count <= MAX_REPORTED_FAILURE_COUNT
-        if self.is_verbose or is_reported_failure or record.levelno >= logging.WARNING:
+        if (
+            self.is_verbose
+            or is_reported_failure
+            or hasattr(record, "is_summary")
+            or record.levelno >= logging.WARNING
+        ):
             tqdm.write(record.getMessage(), sys.stderr)  # above the progress bar, if there is one
 
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "tell": "Record the values of those points.",
     "cancel": "Withdraw points that will have no value.",
     "status": "Show the state and best point of a stored run.",
+    "predict": "Predict the outputs at any points, from a stored run.",
     "export": "Print a stored run's evaluations.",
     "plot": "Chart stored runs.",
     "report": "Write an HTML report on a stored run.",

@@ -46,6 +46,7 @@ lazy from esker_runtime.execution.programs.program import Program
 lazy from esker_runtime.integrations.optuna_sampler import OptunaSampler as OptunaSampler
 lazy from esker_runtime.integrations.scipy_minimize import scipy_method
 lazy from esker_runtime.problem.evaluation import Evaluation
+lazy from esker_runtime.problem.prediction import Prediction
 lazy from esker_runtime.problem.space import Choice, Float, Int, Space
 lazy from esker_runtime.session.observer import Observer, RunView
 
@@ -89,6 +90,7 @@ __all__ = [
     "PhaseRun",
     "Points",
     "Population",
+    "Prediction",
     "Program",
     "Recommendation",
     "Repaired",

@@ -16,6 +16,7 @@ from esker_cli.logs import log_to_stderr
 from esker_cli.options.output import json_option, validate_output_path
 from esker_cli.options.problem import is_problem_file, load_job
 from esker_cli.options.strategy import plugin_option
+from esker_cli.options.variables import parse_named_values
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.problem.initial import format_ranges
 from esker_runtime.problem.options import Options
@@ -38,6 +39,9 @@ MAX_ASK_ELEMENT_COUNT = 10_000_000  # points times variables
     type=click.IntRange(1, MAX_ASK_COUNT),
     help="The number of points. By default, one batch.",
 )
+@click.option(
+    "--fix", metavar="NAME=VALUE", multiple=True, help="Hold a variable for these points."
+)
 @click.option("--pending", is_flag=True, help="Print the pending points again.")
 @click.option("--budget", type=float, metavar="INTEGER", help="Set the evaluation budget.")
 @click.option("--seed", type=int, help="The random seed, to reproduce a run.")
@@ -49,7 +53,13 @@ MAX_ASK_ELEMENT_COUNT = 10_000_000  # points times variables
 @plugin_option
 @json_option
 def ask_command(
-    source: str, count: int | None, pending: bool, output: str | None, as_json: bool, **options: Any
+    source: str,
+    count: int | None,
+    fix: tuple[str, ...],
+    pending: bool,
+    output: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Print points to evaluate, as CSV with ids and an empty column for the values.
 
@@ -57,6 +67,8 @@ def ask_command(
       esker ask problem.toml --store run.db -n 8 > points.csv
       esker ask run.db -n 8 -o points.xlsx
     """
+    if fix and pending:
+        raise InputError("--pending prints earlier points, so --fix does not apply. Remove one.")
     if output:
         _validate_new_file(output, as_json)
     with redirect_stdout_to_stderr():
@@ -85,7 +97,9 @@ def ask_command(
             )
         points = optimizer.pending if pending else {}
         if not (pending or optimizer.done):
-            new_points = optimizer.ask(count)
+            new_points = optimizer.ask(
+                count, fixed=parse_named_values("--fix", fix, variables.space)
+            )
             points = dict(zip(optimizer.asked, new_points, strict=True))
         if not (points or pending):
             pending_hint = f"The remaining budget is pending: see esker ask {store} --pending."
@@ -170,7 +184,7 @@ def _build_optimizer_arguments(
     _, options, notes = load_job(source, command_options)
     if not (store := options.pop("store")):
         raise InputError("esker ask needs a store for the pending points. Add --store run.db.")
-    if options["constraints"] or options["equalities"]:
+    if options["equalities"] or not all(hasattr(each, "A") for each in options["constraints"]):
         raise InputError(
             f"{source} has constraints that are Python functions, which esker tell cannot call. "
             "Name them in [constraints], and give their values as additional columns."

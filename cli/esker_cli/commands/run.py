@@ -23,7 +23,8 @@ from esker_cli.logs import log_to_stderr
 from esker_cli.options.output import json_option
 from esker_cli.options.problem import DEFAULTS, Job, load_job
 from esker_cli.options.strategy import add_slot_options, make_name_completer, plugin_option
-lazy from esker_runtime.storage.store.reading import read_status
+from esker_runtime.storage.store.reading import read_status
+lazy from esker_runtime.problem.objectives import read_named_objective
 lazy from esker_runtime.storage.store.resume import Store
 
 
@@ -149,7 +150,11 @@ def run_command(objective: str, as_json: bool, verbose: int, **options: Any) -> 
 def _print_result(result: Result, job: Job, as_json: bool, include_parts: bool) -> None:
     options = job.options
     problem = ProblemView(
-        options["space"], options["bounds"], job.notes["outputs"], options["equality_tolerance"]
+        options["space"],
+        options["bounds"],
+        job.notes["outputs"],
+        options["equality_tolerance"],
+        read_named_objective(options["objectives"])[0],
     )
     if as_json:
         print_json(summarize_result(result, problem))

@@ -43,6 +43,7 @@ def status_command(store: str, front: bool, verbose: bool, as_json: bool) -> Non
         stored["bounds"],
         status.output_limits,
         stored["equality_tolerance"],
+        stored.get("objective_name"),
     )
     inactive_state = "ended" if result.stop else "waiting" if pending_count else "paused"
     state = "running" if status.is_live else inactive_state

@@ -61,7 +61,7 @@ def tell_command(
     click.echo(
         f"Recorded {len(changes.results)}{repeated}. "
         + "".join(f"{label} {count}. " for label, count in counts.items() if count)
-        + f"Pending: {pending_count}. {_describe_best(result, best_entries)}"
+        + f"Pending: {pending_count}. {_describe_best(result, best_entries, variables.objective_names[0])}"
     )
     if added_ids:
         id_range = " to ".join(map(str, dict.fromkeys((added_ids[-1], added_ids[0]))))
@@ -108,7 +108,7 @@ def _list_differences(measurement: Measurement, variables: Variables) -> list[st
     ]
 
 
-def _describe_best(result: Result, best_entries: list[Entry]) -> str:
+def _describe_best(result: Result, best_entries: list[Entry], name: str) -> str:
     if result.objectives:
         count, hypervolume = 0 if result.violation else len(result.fun), result.hypervolume
         return f"Points on the front: {count}. Hypervolume: {format_number(hypervolume)}."
@@ -116,11 +116,11 @@ def _describe_best(result: Result, best_entries: list[Entry]) -> str:
         return "No evaluation has a finite value yet."
     suffix = ", at an infeasible point" if result.violation else ""
     if result.standard_error is None:
-        return f"The best value is {format_number(result.fun)}{suffix}."
+        return f"The best {name} is {format_number(result.fun)}{suffix}."
     best = best_entries[0]
     origin = "added" if best.id is None else f"id {best.id}"
     return (
-        f"The best observed value is {format_number(best.evaluation.value)} ({origin}). The "
+        f"The best observed {name} is {format_number(best.evaluation.value)} ({origin}). The "
         f"estimate at the recommended point is {format_number(result.fun)} (standard error "
         f"{result.standard_error:.2g}){suffix}."
     )

@@ -53,7 +53,9 @@ class RowParser:
             ["id", *columns] if requires_id else columns,
             optional if requires_id else ["id", *optional],
             columns,
-            {} if layout.variables.objectives else {"value": "residuals"},
+            {}
+            if layout.variables.objectives
+            else {columns[0]: "residuals" if "value" in layout.objective_columns else "value"},
             list(layout.objective_columns.values()),
         )
 
@@ -189,7 +191,8 @@ class RowParser:
     def _parse_residuals(self, row: Row) -> list[float] | None:
         """The column "residuals" is read if the table has no column "value"."""
         header = self.table.header
-        if self.layout.variables.objectives or "value" in map(normalize_column_name, header):
+        is_named = list(self.layout.objective_columns) != ["value"]
+        if is_named or "value" in map(normalize_column_name, header):
             return None
         if not (text := row.cells["value"]).startswith("["):
             if text and not math.isnan(self.table.parse_number(row, "value", "residuals")):

@@ -30,6 +30,7 @@ class ProblemView(NamedTuple):
     bounds: Any  # a (lower, upper) for each variable without a name, or None
     limits: Mapping[str, Mapping[str, float]]
     equality_tolerance: float
+    objective_name: str | None = None
 
 
 def describe_result(
@@ -100,7 +101,10 @@ def format_point(point: Any, problem: ProblemView) -> str:
 
 
 def _describe_best_point(result: Result, problem: ProblemView) -> dict[str, str]:
-    lines = {"Best value": format_number(result.fun), "Best point": format_point(result.x, problem)}
+    lines = {
+        f"Best {problem.objective_name or 'value'}": format_number(result.fun),
+        "Best point": format_point(result.x, problem),
+    }
     if result.standard_error is not None:
         lines["Standard error"] = f"{result.standard_error:.3g} (the best value is an estimate)"
     if result.x_standard_errors is not None:

@@ -60,14 +60,19 @@ def parse_initial(
     dimension: int,
     limits: Limits,
     objective_names: Sequence[str],
+    known_count: int,
 ) -> InitialData:
     """Return the rows that did not fail, and the reason for skipping each of the others."""
     variables = space or Space(dict.fromkeys(create_variable_names(dimension), Float()))
     # An export prefixes "x." to a variable that has the name of one of its own columns.
     aliases = {f"x.{name}": name for name in variables}
     value_columns = list(objective_names or ["value"])
+    aliases |= {value_columns[0]: "value"} if len(objective_names) == 1 else {}
     conditional = [f"x.{name}" for name in space.conditions] if space else []
-    required = [*(column for column in aliases if column not in conditional), *value_columns]
+    required = [
+        *(column for column in aliases if column not in (*conditional, *value_columns)),
+        *value_columns,
+    ]
     header = find_table(source, sheets, Schema(required, aliases=aliases)).header
     is_export = EXPORT_COLUMNS.issubset(header)
     # The numbered columns of an export repeat its column "constraints", or are outputs.
@@ -86,8 +91,8 @@ def parse_initial(
     data, missing_outputs = InitialData([], [], [], table.row_label, skipped_rows), set()
     for row in table.rows:
         values = [table.parse_number(row, c) if row.cells[c] else math.nan for c in value_columns]
-        if reason := describe_missing_values(value_columns, values):
-            skipped_rows[row.number] = reason
+        if not any(map(math.isfinite, values)):
+            skipped_rows[row.number] = str(describe_missing_values(value_columns, values))
             continue
         try:
             point = _parse_point(table, row, variables)
@@ -98,18 +103,20 @@ def parse_initial(
             continue
         outputs = _parse_outputs(table, row, limits, is_export)
         missing_outputs |= limits.keys() - outputs.keys()
-        value = values if objective_names else values[0]
+        value = values if len(values) > 1 else values[0]
         evaluation = apply_limits(value, outputs, {name: limits[name] for name in outputs})
         cells = {
             k: table.parse_numbers(row, c) for c, k in unnamed_columns.items() if c in row.cells
         }
-        _append_unnamed_constraints(evaluation, cells)
+        _append_unnamed_constraints(evaluation, cells, known_count)
         data.points.append(point if space else list(point.values()))
         data.evaluations.append(evaluation)
         data.row_numbers.append(row.number)
     if not data.points:
         names = ", ".join(f'"{column}"' for column in value_columns)
         raise InputError(f"{source} has no usable row with a number in the column {names}.")
+    counts = {len(get_row(each)) for each in data.evaluations}
+    data = data._replace(has_named_constraints=counts == {sum(map(len, limits.values()))})
     if missing_outputs:
         names = ", ".join(f'"{name}"' for name in sorted(missing_outputs))
         message = f"{source} has no column {names}, so the start may violate that constraint."
@@ -120,7 +127,10 @@ def parse_initial(
 def _parse_point(table: Table, row: Row, space: Space) -> dict[str, Any]:
     """A conditional variable may have no column."""
     row = row._replace(cells={f"x.{name}": "" for name in space.conditions} | row.cells)
-    return space.collect_active(lambda n: table.parse_variable(row, f"x.{n}", n, space[n]))
+    fixed = {n: v.options[0] for n, v in space.items() if len(getattr(v, "options", ())) == 1}
+    return space.collect_active(
+        lambda n: fixed[n] if n in fixed else table.parse_variable(row, f"x.{n}", n, space[n])
+    )
 
 
 def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> dict[str, Any]:
@@ -135,10 +145,15 @@ def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> d
     }
 
 
-def _append_unnamed_constraints(evaluation: Evaluation, cells: dict[str, list[float]]) -> None:
+def _append_unnamed_constraints(
+    evaluation: Evaluation, cells: dict[str, list[float]], known_count: int
+) -> None:
     # An export lists named outputs, inequalities and equalities in one column. The named outputs
     # are checked against the current limits, and "violation" stands for the rest.
-    if "violation" in cells and 0 < len(cells.get("constraints", ())) <= len(get_row(evaluation)):
+    if (
+        "violation" in cells
+        and 0 < len(cells.get("constraints", ())) <= len(get_row(evaluation)) + known_count
+    ):
         return
     inequalities, equalities = read_constraint_cells(cells)
     evaluation.constraints += inequalities

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 import click
+import numpy as np
 from click.core import ParameterSource
 
 from esker import InputError
@@ -17,7 +18,7 @@ from esker_cli.options.strategy import compose_from_options, load_plugins
 from esker_cli.options.variables import resolve_variables
 from esker_runtime.api.minimize import MinimizeOptions
 from esker_runtime.problem.definition import create_variable_names
-from esker_runtime.problem.objectives import read_objectives
+from esker_runtime.problem.objectives import read_named_objective, read_objectives
 lazy from esker_runtime.execution.programs.outputs import read_limits
 lazy from esker_runtime.execution.programs.program import Program
 
@@ -41,6 +42,7 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
     load_plugins(file_options.pop("plugins", ()))
     reference, program = file_options.pop("objective", None), file_options.pop("program", None)
     notes: dict[str, Any] = {"outputs": read_limits(file_options.pop("limits", ()))}
+    linear = file_options.pop("linear", [])
     get_source = click.get_current_context().get_parameter_source
     given = {k: v for k, v in options.items() if get_source(k) == ParameterSource.COMMANDLINE}
     if "space" in given:  # these describe the file's variables
@@ -62,9 +64,14 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
     if isinstance(options["objectives"], str):
         options["objectives"] = parse_objectives(options["objectives"])
     objectives = read_objectives(options["objectives"])
-    objective_names = objectives.names if objectives else ()
+    objective_names = (
+        objectives.names
+        if objectives
+        else tuple(filter(None, read_named_objective(options["objectives"])[:1]))
+    )
     is_test_function = bool(reference) and ":" not in reference
-    resolve_variables(options, notes["outputs"], objective_names, is_test_function)
+    known_count = sum(1 if c.lb == c.ub else int(np.isfinite([c.lb, c.ub]).sum()) for c in linear)
+    resolve_variables(options, notes["outputs"], objective_names, is_test_function, known_count)
     if duplicates := {"id", *(options["space"] or ())} & set(objective_names):
         raise InputError(
             f'The objective "{duplicates.pop()}" has the name of a variable, or of the '
@@ -82,6 +89,7 @@ def load_job(source: str, options: dict[str, Any]) -> Job:
         options[name] = [
             c for each in loaded for c in (each if isinstance(each, list | tuple) else [each])
         ]
+    options["constraints"] += linear
     options["strategy"] = compose_from_options(options["strategy"], options)
     if objective:
         objective_name = program["command"] if program else Path(reference).name

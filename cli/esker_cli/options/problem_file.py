@@ -1,11 +1,13 @@
 """Read problem.toml: the options of `esker run`, and the program or function to minimise."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
+lazy from scipy.optimize import LinearConstraint
 
 from esker import Choice, InputError, Space
 from esker.composition.registry import normalize_key, registry
@@ -14,6 +16,7 @@ from esker_cli.formats.files import read_toml
 from esker_runtime.api.minimize import MinimizeOptions
 from esker_runtime.problem.objectives import SIGNS
 from esker_runtime.problem.space import Variable, create_numeric_variable
+lazy from esker_runtime.execution.programs.outputs import read_limits
 
 NUMBER, STRING, STRING_OR_LIST = (int, float), (str,), (str, list)
 PROGRAM_KEYS = {
@@ -92,9 +95,12 @@ def _parse_options(data: dict[str, Any], directory: Path) -> dict[str, Any]:
     if isinstance(objectives := options.get("objectives"), dict):
         options["objectives"] = {k: _normalize_objective(k, v) for k, v in objectives.items()}
     options["program"] = program and program | {"here": directory}
+    linear = {}
     if isinstance(options.get("constraints"), dict):
         entries = options.pop("constraints").items()
-        options["limits"] = {k: _normalize_entry(k, v, "constraints") for k, v in entries}
+        limits = {k: _normalize_entry(k, v, "constraints") for k, v in entries}
+        linear = {k: v for k, v in limits.items() if isinstance(v, dict) and "coefficients" in v}
+        options["limits"] = {k: v for k, v in limits.items() if k not in linear}
     for key in options.keys() & {"constraints", "equalities", "plugins"}:
         references = [options[key]] if isinstance(options[key], str) else options[key]
         if key == "constraints":  # a name without a function is an output
@@ -108,7 +114,29 @@ def _parse_options(data: dict[str, Any], directory: Path) -> dict[str, Any]:
         options[key] = str(directory / Path(options[key]).expanduser())
     if "variables" in options:
         _parse_variables(options.pop("variables"), options)
+    names = list(options.get("space", ()))
+    options["linear"] = [_parse_linear_constraint(*entry, names) for entry in linear.items()]
     return options
+
+
+def _parse_linear_constraint(name: str, entry: dict[str, Any], names: list[str]) -> Any:
+    coefficients = entry.pop("coefficients")
+    (limits,) = read_limits({name: entry}).values()
+    if not (isinstance(coefficients, dict) and any(coefficients.values())):
+        raise InputError(
+            f"The constraint {name} has coefficients = {coefficients!r:.200}. Write a table such "
+            "as { water = 1, ethanol = 1 }."
+        )
+    for key, value in coefficients.items():
+        if key not in names:
+            hint = suggest_name(key, names)
+            raise InputError(f'The constraint {name} has "{key}", which is no variable. {hint}')
+        if type(value) not in NUMBER or not math.isfinite(value):
+            raise InputError(f"The constraint {name} has {key} = {value!r:.200}. Write a number.")
+    low, high = (
+        limits.get(k, limits.get("equals", v)) for k, v in (("min", -math.inf), ("max", math.inf))
+    )
+    return LinearConstraint([coefficients.get(key, 0) for key in names], low, high)
 
 
 def _parse_variables(table: dict[str, Any], options: dict[str, Any]) -> None:

@@ -21,9 +21,16 @@ TEST_FUNCTION_X0 = 2.5  # not near a global or local minimum of any test functio
 
 
 def resolve_variables(
-    options: dict[str, Any], limits: Limits, objective_names: Sequence[str], is_test_function: bool
+    options: dict[str, Any],
+    limits: Limits,
+    objective_names: Sequence[str],
+    is_test_function: bool,
+    known_count: int,
 ) -> None:
-    """Replace the text values in `options` by parsed values, and remove `dim`."""
+    """Replace the text values in `options` by parsed values, and remove `dim`.
+
+    `known_count` is the number of constraint values that the linear constraints give.
+    """
     dim, initial_source = options.pop("dim"), options["initial"]
     sheets = [] if initial_source is None else read_initial_sheets(initial_source)
     if options["space"]:
@@ -48,7 +55,7 @@ def resolve_variables(
         options["covariance0"] = [parse_numbers("--covariance0", row) for row in rows]
     if initial_source is not None:
         options["initial"] = parse_initial(
-            initial_source, sheets, options["space"], dim, limits, objective_names
+            initial_source, sheets, options["space"], dim, limits, objective_names, known_count
         )
 
 
@@ -93,15 +100,20 @@ def _resolve_named_variables(options: dict[str, Any], is_test_function: bool) ->
         options["space"] = _parse_space(options["space"])
     for option in ("x0", "sigma0"):
         if isinstance(text := options[option], str) and "=" in text:
-            pairs = (map(str.strip, pair.partition("=")[::2]) for pair in text.split(","))
-            options[option] = {
-                name: _parse_variable_value(options["space"].get(name), word)
-                for name, word in pairs
-            }
+            options[option] = parse_named_values(f"--{option}", text.split(","), options["space"])
     if isinstance(options["x0"], str):
         raise InputError(f'With --space, --x0 must be name=value,..., got "{options["x0"]}".')
     if isinstance(options["sigma0"], str):
         options["sigma0"] = parse_numbers("--sigma0", options["sigma0"])
+
+
+def parse_named_values(option: str, pairs: Sequence[str], space: Space | None) -> dict[str, Any]:
+    values = {}
+    for name, equals, word in (map(str.strip, pair.partition("=")) for pair in pairs):
+        if not equals or name in values:
+            raise InputError(f'{option} must give each name once, as name=value, got "{name}".')
+        values[name] = _parse_variable_value(space.get(name) if space else None, word)
+    return values
 
 
 def _parse_variable_value(variable: Variable | None, text: str) -> Any:

@@ -68,6 +68,7 @@ class Domain(NamedTuple):
     # (column, parent, levels): `column` is active only if the integer or label in the column
     # `parent` is in `levels`. A column repeats the conditions of its parents.
     conditions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
+    has_known_function: bool = False  # a nonlinear constraint that every evaluated point satisfies
 
     @property
     def has_bounds(self) -> bool:

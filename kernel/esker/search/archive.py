@@ -44,6 +44,12 @@ class Archive:
         self._merge_tables()
         return self.tables[0][max(0, row_count - self.first_rows[0]) :].sort_by_id()
 
+    def get_first_rows(self, count: int) -> Evaluations:
+        """Return up to `count` of the oldest rows that remain, in the order of arrival."""
+        if len(self.tables[0]) < count:
+            self._merge_tables()
+        return self.tables[0][:count]
+
     def add(self, evaluations: Evaluations) -> None:
         self.detail_count -= len(evaluations.ids)
         if evaluations.details and self.detail_count < 0:

@@ -79,9 +79,11 @@ SLOTS = {
     "linear_constraints": Slot(
         "repair_points",
         1000,
-        "keeps every evaluated point within the linear constraints",
-        is_active=lambda facts: facts.domain.linear_constraints is not None,
+        "keeps every evaluated point within the known constraints",
+        is_active=lambda facts: bool(
+            facts.domain.linear_constraints or facts.domain.has_known_function
+        ),
         required_for="linear constraints",
-        requirement="There are linear constraints.",
+        requirement="A constraint is linear, or has keep_feasible.",
     ),
 }

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from esker import Evaluations, SearchContext, Stop, hookimpl
+from esker import INITIAL_ID, Evaluations, SearchContext, Stop, hookimpl
 from esker_plugins.multiobjective.convergence import ConvergenceTest
 from esker_plugins.multiobjective.results import Results
 from esker_plugins.multiobjective.working_front import WorkingFront
@@ -30,6 +30,10 @@ class FrontSearch:
         self.stop: Stop | None = None
         self.result_count = 0
         self.start_search()
+        if (archive := context.status.archive) and archive.row_count:
+            rows = archive.evaluations
+            if rows := rows[: list(rows.ids).count(INITIAL_ID)]:
+                self.observe_other_results(rows, None)
         if context.status.evaluation_count and len(ordering.front):  # a continued run
             self.observe_other_results(ordering.front, None)
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.lapack import dpotrf, dpotri, dtrtrs
 lazy from scipy.optimize import Bounds, minimize
 
 from esker import Matrix, Points, Rows, Vector, fields, hookimpl, part, stateful
@@ -44,8 +44,19 @@ class Mixture(NamedTuple):
             whitened = dtrtrs(factor, cross.T, lower=1)[0]
             means.append(whitened_values @ whitened)
             variances.append(covariance.compute_diagonal(features) - (whitened**2).sum(axis=0))
-        variance = np.mean(variances, axis=0) + np.var(means, axis=0)
-        return np.array(means).mean(axis=0), np.sqrt(np.maximum(variance, MIN_VARIANCE))
+        return _combine_components(means, variances)
+
+    def predict_left_out(self, values: Vector) -> tuple[Vector, Vector]:
+        """Predict each of the fitted `values`, with its noise, from all others."""
+        inverses = [dpotri(each.factor, lower=1)[0] for each in self.components]
+        inverses = [inverse + np.tril(inverse, -1).T for inverse in inverses]
+        means = [values - inverse @ values / inverse.diagonal() for inverse in inverses]
+        return _combine_components(means, [1 / inverse.diagonal() for inverse in inverses])
+
+
+def _combine_components(means: list[Vector], variances: list[Vector]) -> tuple[Vector, Vector]:
+    variance = np.mean(variances, axis=0) + np.var(means, axis=0)
+    return np.array(means).mean(axis=0), np.sqrt(np.maximum(variance, MIN_VARIANCE))
 
 
 @stateful("regression.gaussian-process", "parameter_samples step known_values new_count")

@@ -9,6 +9,7 @@ from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.regression.warping import MAX_EXPONENT, unwarp_differences, warp_differences
 
 WARPS = (0.0, 1.0, 4.0, 16.0)  # in units of the distance from the minimum to the median
+MODEL_ERROR_FACTOR = 1.25  # real outputs have kinks and uneven noise, which a regression ignores
 LINEAR_RANGE = 10  # in units of the distance from the lower quartile to the median
 
 
@@ -30,6 +31,11 @@ class Standardization(NamedTuple):
         if self.warp is None:
             return self.origin + self.unit * np.sinh(warped.clip(-MAX_EXPONENT, MAX_EXPONENT))
         return self.origin + self.unit * unwarp_differences(warped, np.array(self.warp))
+
+    def summarize(self, mean: Vector, deviation: Vector) -> tuple[Vector, Vector]:
+        """Return the median of a normal score's value, and an error, twice which covers 95%."""
+        low, median, high = self.invert(mean + np.outer([-2, 0, 2], deviation))
+        return median, MODEL_ERROR_FACTOR * np.maximum(high - median, median - low) / 2
 
     def fit_moments(self, values: Vector) -> Standardization:
         warped = self.apply(values)

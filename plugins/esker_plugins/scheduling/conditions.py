@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from esker import Condition, PhaseRun, SearchContext
+from esker import Condition, PhaseRun, Rows, SearchContext
 from esker_plugins.proposers.bayesian.cube import find_bounded_numbers
-from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
+from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs, find_violated_constraints
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
 from esker_plugins.space.search_space import SearchSpace
 
@@ -71,9 +71,9 @@ def supports_finite_differences(phase: PhaseRun) -> bool:
 
 @register_condition("numbers-only")
 def has_only_numbers(phase: PhaseRun) -> bool:
-    """The problem has one objective, no categories, no conditions and no nonlinear constraints."""
+    """The problem has one objective, no categories, no conditions and no violated constraint."""
     is_plain = not (phase.space.category_counts or phase.space.is_conditional)
-    return is_plain and has_one_objective(phase) and not phase.context.status.constraint_layout.size
+    return is_plain and has_one_objective(phase) and not _find_violated(phase).any()
 
 
 @register_condition("limited")
@@ -110,9 +110,9 @@ def is_value_only(phase: PhaseRun) -> bool:
     """No evaluation has residuals or has violated a constraint, or the space is conditional."""
     if phase.space.is_conditional:
         return True
-    rows, ordering = phase.archive.evaluations, phase.context.ordering
-    is_violated = rows.constraints is not None and ordering.compute_violation(rows.constraints) > 0
-    return not ((rows.outputs is not None and has_one_objective(phase)) or np.any(is_violated))
+    rows = phase.archive.evaluations
+    has_residuals = rows.outputs is not None and has_one_objective(phase)
+    return not (has_residuals or find_violated_constraints(rows, phase.context).any())
 
 
 @register_condition("model-is-applicable")
@@ -136,12 +136,14 @@ def are_evaluations_few(phase: PhaseRun) -> bool:
 
 @register_condition("global-search-due")
 def is_global_search_due(phase: PhaseRun) -> bool:
-    """There is noise, a conditional space or no x0, or a short run's local search has ended."""
-    space = phase.space
-    if space.is_conditional or not is_exact(phase):
+    """There is noise, a conditional space or no x0, or a short run has batches or has stalled."""
+    context, signals = phase.context, phase.signals
+    if phase.space.is_conditional or not is_exact(phase):
         return True
-    is_stalled = is_remaining_budget_low(phase.context) and has_local_search_ended(phase)
-    return has_one_objective(phase) and (is_stalled or not _has_start_point(space))
+    has_batches = context.batch_size > 2 or context.is_async
+    has_stalled = has_local_search_ended(phase) or signals.get("has_inexact_rows", False)
+    is_due = is_remaining_budget_low(context) and (has_batches or has_stalled)
+    return has_one_objective(phase) and (is_due or not _has_start_point(phase.space))
 
 
 @register_condition("repeats-due")
@@ -150,10 +152,10 @@ def are_repeats_due(phase: PhaseRun) -> bool:
     status, phases = phase.context.status, phase.context.scheduler.phases
     if not any("posterior" in getattr(p.part, "provides", ()) and p.is_eligible() for p in phases):
         return True
-    layout = status.constraint_layout
     is_exact = not find_noisy_outputs(phase.context)[1:].any()
     is_late = status.issued_count >= MAX_GLOBAL_COUNT and status.budget > 1.25 * MAX_GLOBAL_COUNT
-    return layout.size > layout.inequality_count or (is_exact and is_late)
+    has_equality = _find_violated(phase)[status.constraint_layout.inequality_count :].any()
+    return bool(has_equality or (is_exact and is_late))
 
 
 @register_condition("gradients-are-faster")
@@ -255,12 +257,22 @@ def is_converged(phase: PhaseRun) -> bool:
     return bool(_compute_evaluations_per_variable(phase) >= end)
 
 
+def _find_violated(phase: PhaseRun) -> Rows:
+    """Only the first rows count, so that the time is bounded."""
+    if not phase.context.status.constraint_layout.size:
+        return np.full(0, False)
+    return find_violated_constraints(phase.archive.get_first_rows(MAX_GLOBAL_COUNT), phase.context)
+
+
 def _is_serial_scalar(phase: PhaseRun) -> bool:
     signals = phase.signals
     return bool(signals.get("has_one_output", True) and signals.get("concurrency", 1) <= 2)
 
 
 def _has_start_point(space: SearchSpace) -> bool:
-    """The default x0 is the midpoint of the bounds."""
+    """The default x0 is the midpoint of the bounds, moved within the known constraints."""
     lower, upper = space.domain.compute_extent()
-    return not np.allclose((space.initial.mean - lower) / (upper - lower), 0.5)
+    midpoint = space.find_feasible_point(
+        np.append((lower + upper) / 2, space.initial.point[len(lower) :])
+    )
+    return not np.allclose((space.initial.mean - midpoint[: len(lower)]) / (upper - lower), 0)

@@ -1,4 +1,4 @@
-"""Make the linear constraints hold at every evaluated point."""
+"""Make the known constraints hold at every evaluated point."""
 
 import math
 
@@ -16,7 +16,7 @@ LEARNING_RATE = 0.3  # of the weights, per window
 @stateful("linear-constraints.projection", "context recent_rows weights", version=2)
 @part
 class LinearProjection:
-    """Evaluate the nearest point that satisfies the linear constraints and the bounds.
+    """Evaluate the nearest point that satisfies the bounds, the linear constraints and `keep_feasible`.
 
     A search receives its own point, with a penalty on the squared distance to the projection. The
     weight follows the spread of the recent values, as in the box penalty of Hansen et al., A method
@@ -32,9 +32,8 @@ class LinearProjection:
 
     @hookimpl
     def repair_points(self, points: Points, space: SearchSpace) -> Points:
-        assert space.polytope
         repaired = points.copy()
-        for row in np.flatnonzero(~space.polytope.contains_points(points)):
+        for row in np.flatnonzero(~space.find_valid_rows(points)):
             repaired[row] = space.find_feasible_point(points[row])
         return repaired
 

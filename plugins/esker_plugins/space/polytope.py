@@ -1,5 +1,7 @@
 """Projection onto the intersection of the bounds and the linear constraints."""
 
+import copy
+
 import numpy as np
 lazy from scipy.optimize import nnls
 
@@ -22,7 +24,12 @@ class Polytope:
     def __init__(self, domain: Domain, initial: InitialDistribution) -> None:
         assert domain.linear_constraints is not None
         matrix, low, high = domain.linear_constraints
-        self.lower, self.upper = domain.lower, domain.upper
+        self.lower, self.upper = domain.lower.copy(), domain.upper.copy()
+        self.integer_columns = np.arange(0)  # those that a constraint involves
+        if (grid := domain.grid) is not None:
+            is_used = matrix.any(axis=0)[grid.columns]
+            columns = self.integer_columns = grid.columns[is_used]
+            self.lower[columns], self.upper[columns] = grid.low[is_used], grid.high[is_used]
         self.scales = initial.sigma * initial.coordinate_scaling * np.ones(len(domain.lower))
         is_equality = low == high
         has_low, has_high = (low > -np.inf) & ~is_equality, (high < np.inf) & ~is_equality
@@ -36,6 +43,12 @@ class Polytope:
         is_independent = singular_values > 1e-13
         self.basis = right[is_independent]  # orthonormal rows that span the equalities' normals
         self.inverse = self.basis.T @ (left[:, is_independent] / singular_values[is_independent]).T
+
+    def fix_columns(self, columns: Rows, values: Vector) -> Polytope:
+        fixed = copy.copy(self)
+        fixed.lower, fixed.upper = self.lower.copy(), self.upper.copy()
+        fixed.lower[columns] = fixed.upper[columns] = values
+        return fixed
 
     def contains_points(self, points: Points, margin: float = MARGIN) -> Rows:
         """Return a mask. A negative `margin` admits violations of the size of rounding errors."""
@@ -51,7 +64,7 @@ class Polytope:
     def project_point(self, point: Vector) -> Vector | None:
         """Return the nearest feasible point, or None if the constraints are inconsistent.
 
-        A variable that no constraint involves, such as an integer or a label, keeps its value.
+        It rounds no integer. A variable that no constraint involves keeps its value.
         """
         n = len(self.scales)
         if (numbers := self._project_numbers(point[:n])) is None:

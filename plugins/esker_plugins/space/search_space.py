@@ -1,9 +1,9 @@
-"""The set of valid points: bounds, integers, categories, conditions and linear constraints."""
+"""The set of valid points: bounds, integers, categories, conditions and known constraints."""
 
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -11,12 +11,14 @@ import numpy as np
 lazy from scipy.linalg import null_space
 
 from esker import Bounds, Domain, InitialDistribution, Matrix, Points, Rows, Vector, stateful
+from esker_plugins.space.feasible_region import FeasibleRegion
+from esker_plugins.space.integers import round_integers
 from esker_plugins.space.polytope import RANK_TOLERANCE, Polytope
 
 FEASIBILITY_MARGIN = -1e-10  # admits the rounding error of points that the user computed
 RANDOM_ATTEMPT_COUNT = 100
 DISTANCE_GROWTH = 1.1  # per attempt, so that the last ones cover the whole space
-MAX_ENUMERATED_COUNT = 100_000
+MAX_ENUMERATED_COUNT, MAX_FILTERED_COUNT = 100_000, 20_000  # the latter for `point_count`
 
 
 def compute_key(point: Vector) -> str:
@@ -39,6 +41,25 @@ class SearchSpace:
         self.is_conditional = bool(domain.conditions)
         has_polytope = domain.linear_constraints is not None
         self.polytope = Polytope(domain, initial) if has_polytope else None
+        self.is_constrained = has_polytope or domain.has_known_function
+        self.region: FeasibleRegion | None = None
+        self.fixed_values: dict[int, float] = {}
+
+    def set_known_function(self, compute_violation: Callable[[Vector], float]) -> None:
+        """A file cannot hold the function, so this also follows each load."""
+        arguments = self.initial.point, self.sigma0, self.category_counts
+        self.region = FeasibleRegion(compute_violation, self._project_linearly, *arguments)
+
+    def fix_columns(self, values: dict[int, float]) -> SearchSpace:
+        """Return a copy in which each projected point has these values."""
+        space = SearchSpace(self.domain, self.initial)
+        space.is_constrained, space.fixed_values = True, values
+        numbers = {column: value for column, value in values.items() if column < len(self.lower)}
+        columns, settings = np.array(list(numbers), int), np.array(list(numbers.values()))
+        space.polytope = self.polytope and self.polytope.fix_columns(columns, settings)
+        if self.region:
+            space.set_known_function(self.region.compute_violation)
+        return space
 
     def __getstate__(self) -> dict[str, Any]:
         return {"domain": self.domain, "initial": self.initial}
@@ -88,7 +109,7 @@ class SearchSpace:
     @cached_property
     def continuous_count(self) -> int:
         """The continuous degrees of freedom that the equalities leave."""
-        return len(self.real_columns) - (len(self.polytope.basis) if self.polytope else 0)
+        return self.basis.shape[1] if self.polytope else len(self.real_columns)
 
     @cached_property
     def feature_count(self) -> int:
@@ -99,6 +120,11 @@ class SearchSpace:
         """The number of distinct points, or inf if the space is continuous."""
         if self.continuous_count:
             return math.inf
+        is_filtered = self.is_constrained and self._grid_point_count < MAX_FILTERED_COUNT
+        return len(self._valid_points) if is_filtered else self._grid_point_count
+
+    @cached_property
+    def _grid_point_count(self) -> float:
         conditions = self.domain.conditions
         sizes = {column: high - low + 1.0 for column, (low, high) in self._level_ranges.items()}
 
@@ -154,6 +180,18 @@ class SearchSpace:
             polytope.contains_points(point[None], FEASIBILITY_MARGIN)[0]
         )
 
+    def find_valid_rows(self, points: Points) -> Rows:
+        """Return a mask of the points, all within the bounds, that need no repair."""
+        is_valid, polytope = np.full(len(points), True), self.polytope
+        if polytope:
+            has_integers = len(polytope.integer_columns)
+            is_valid = polytope.contains_points(
+                self.round_points(points) if has_integers else points
+            )
+        if self.region:
+            is_valid[is_valid] = [not self.region.compute_violation(x) for x in points[is_valid]]
+        return is_valid
+
     def round_labels(self, points: Points) -> Points:
         if not self.category_counts:
             return points
@@ -182,7 +220,8 @@ class SearchSpace:
         if (grid := self.grid) is not None:
             values = grid.to_integers(points[..., grid.columns])
             points[..., grid.columns] = grid.to_positions(values) + 0.0
-        if self.polytope and not self.continuous_count:  # the equalities determine them
+        if self.polytope and not (self.continuous_count or len(self.polytope.integer_columns)):
+            # The equalities determine them.
             points[..., self.real_columns] = self.initial.mean[self.real_columns] + 0.0
         return points
 
@@ -200,12 +239,9 @@ class SearchSpace:
 
     def project_point(self, point: Vector) -> Vector | None:
         """Return the nearest valid point, rounded, or None if `point` is too distant."""
-        n = len(self.lower)
-        point = self.round_points(np.append(point[:n].clip(self.lower, self.upper), point[n:]))
-        if self.polytope is None:
-            return point
-        valid = self.polytope.project_point(point)
-        return self.round_points(valid) if self.is_conditional and valid is not None else valid
+        assert self.region or not self.domain.has_known_function
+        valid = self._project_linearly(point)
+        return self.region.repair_point(valid) if self.region and valid is not None else valid
 
     def project_points(self, points: Points) -> Points:
         """Apply `project_point` to each row, and omit those without a valid position."""
@@ -213,8 +249,11 @@ class SearchSpace:
         return np.reshape(valid, (len(valid), points.shape[1]))
 
     def find_feasible_point(self, point: Vector) -> Vector:
-        """Return the nearest point of the polytope, or the initial one if `point` has diverged."""
-        projection = self.polytope.project_point(point) if self.polytope else point
+        """Return the nearest point within the constraints, or the initial one after divergence."""
+        if self.region or (self.polytope and len(self.polytope.integer_columns)):
+            projection = self.project_point(point)
+        else:
+            projection = self.polytope.project_point(point) if self.polytope else point
         return self.initial.point if projection is None else projection
 
     def sample_points(self, center: Vector, count: int, rng: np.random.Generator) -> Points:
@@ -245,10 +284,24 @@ class SearchSpace:
             point = self.project_point(np.append(numbers, labels))
             if point is not None and not is_known(compute_key(point)):
                 return point
-        points = self._iterate_points() if self.point_count < MAX_ENUMERATED_COUNT else ()
+        is_small = not self.continuous_count and self._grid_point_count < MAX_ENUMERATED_COUNT
+        points = self._valid_points if is_small else ()
         return next((point for point in points if not is_known(compute_key(point))), None)
 
-    def _iterate_points(self) -> Iterator[Points]:
+    def _project_linearly(self, point: Vector) -> Vector | None:
+        n, polytope = len(self.lower), self.polytope
+        point = np.append(point[:n].clip(self.lower, self.upper), point[n:])
+        point[list(self.fixed_values)] = list(self.fixed_values.values())
+        point = self.round_points(point)
+        if polytope is None:
+            return point
+        valid = polytope.project_point(point)
+        if valid is not None and len(polytope.integer_columns):
+            valid = round_integers(polytope, valid, polytope.integer_columns)
+        return self.round_points(valid) if self.is_conditional and valid is not None else valid
+
+    @cached_property
+    def _valid_points(self) -> Points:
         def add_column(rows: Iterable[dict[int, int]], column: int) -> Iterable[dict[int, int]]:
             low, high = map(int, self._level_ranges[column])
             rules = [rule[1:] for rule in self.domain.conditions if rule[0] == column]
@@ -257,12 +310,15 @@ class SearchSpace:
                 yield from (row | {column: v} for v in range(low, (high if is_active else low) + 1))
 
         root: Iterable[dict[int, int]] = [{}]
-        for row in reduce(add_column, self._level_ranges, root):
-            point = self.initial.point.copy()
-            point[list(row)] = list(row.values())
-            if (grid := self.grid) is not None:
-                point[grid.columns] = grid.to_positions(point[grid.columns])
-            yield self.round_points(point)
+        rows = [list(row.values()) for row in reduce(add_column, self._level_ranges, root)]
+        points = np.tile(self.initial.point, (len(rows), 1))
+        points[:, list(self._level_ranges)] = rows
+        if (grid := self.grid) is not None:
+            points[:, grid.columns] = grid.to_positions(points[:, grid.columns])
+        points = self.round_points(points)
+        if self.fixed_values or (self.polytope and len(self.real_columns)):
+            return np.unique(self.project_points(points), axis=0)
+        return points[self.find_valid_rows(points)]
 
     def _round_labels(self, labels: Points) -> Points:
         rounded: Points = np.rint(labels).clip(0, np.subtract(self.category_counts, 1))

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +58,7 @@ class Optimizer:
         optimizer._session = session
         return optimizer
 
-    def ask(self, count: int | None = None) -> Any:
+    def ask(self, count: int | None = None, *, fixed: Mapping[Any, Any] | None = None) -> Any:
         """Return points to evaluate.
 
         It never waits for earlier points. Beyond the current batch, the search becomes
@@ -68,6 +68,8 @@ class Optimizer:
         ----------
         count : int, optional
             The number of points. The default is the rest of the current batch.
+        fixed : dict, optional
+            Values that these points must have, by the name or the index of their variable.
 
         Returns
         -------
@@ -75,7 +77,7 @@ class Optimizer:
             A read-only (k, n) array, or dicts if `x0` is a dict or there is a `space`. There are
             fewer points, or none, if more would exceed the budget.
         """
-        return self._session.ask(count)
+        return self._session.ask(count, fixed)
 
     def tell(self, points: Any, values: Any, *, actual: Any = None) -> None:
         """Record the values of any pending points, in any order.

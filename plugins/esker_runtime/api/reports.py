@@ -15,4 +15,4 @@ def render_report(store: str | os.PathLike[str]) -> str:
     create_figure(1, 1)  # without matplotlib, fail before reading a large store
     status = read_status(store)
     standard_errors = build_stored_result(status, store).x_standard_errors
-    return render_page(Path(store).name, status, read_table(store), standard_errors)
+    return render_page(Path(store).stem, status, read_table(store), standard_errors)

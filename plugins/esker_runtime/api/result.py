@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -11,9 +11,12 @@ import numpy as np
 from esker.core.types import Matrix, Vector
 from esker.errors import InputError
 from esker_runtime.analysis.uncertainty import Uncertainty
+from esker_runtime.problem.prediction import Prediction, Predictor
+from esker_runtime.session.prediction import create_predictor_reader
 from esker_runtime.session.session import Session
 from esker_runtime.session.summary import create_uncertainty_reader, summarize_session
 lazy from esker_runtime.plotting.charts import plot_histories
+lazy from esker_runtime.plotting.loading import read_predictor
 
 MAX_DISPLAYED_ROW_COUNT = 10
 MAX_DISPLAYED_LENGTH = 2000
@@ -99,6 +102,7 @@ class Result:
     _read_history: Callable[[], dict[str, Any]] = dict
     _read_journal: Callable[[], Any] | None = None
     _read_uncertainty: Callable[[], Uncertainty | None] | None = None
+    _read_predictor: Callable[[], Predictor] | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.objectives:  # a store holds them as lists
@@ -136,6 +140,23 @@ class Result:
         if self._read_journal is None:
             raise InputError('This run kept no evaluations. Run it with store="run.db".')
         return self._read_journal()
+
+    def predict(self, points: Any) -> Prediction:
+        """Predict the noise-free objectives and constraints, from all evaluations and `initial`.
+
+        Parameters
+        ----------
+        points : array_like or list of dict
+            Points in the form that `ask` returns, or a data frame. They may be out of bounds.
+        """
+        rows = self._predictor.columns.encode_points(points)
+        return Prediction(self._predictor, rows, len(self.objectives or [None]))
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        if self._read_predictor is None:
+            raise InputError("This result has no evaluations to predict from.")
+        return self._read_predictor()
 
     def plot(self, *signals: str) -> Any:
         """Return a matplotlib figure of the history, with a further chart for each signal."""
@@ -198,4 +219,7 @@ def build_result(session: Session) -> Result:
         read_history=session.history.create_reader(),
         read_journal=session.read_journal,
         read_uncertainty=create_uncertainty_reader(session),
+        read_predictor=partial(read_predictor, session.store_path, session.problem.space)
+        if session.store_path
+        else create_predictor_reader(session),
     )

@@ -13,6 +13,7 @@ from esker.search.evaluations import Evaluations
 from esker_runtime.analysis.uncertainty import Uncertainty, estimate_uncertainty
 from esker_runtime.api.optimizer import Optimizer
 from esker_runtime.api.result import Result
+from esker_runtime.plotting.loading import read_predictor
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.definition import define_variables
 from esker_runtime.problem.residuals import ResidualSamples
@@ -47,6 +48,7 @@ def build_stored_result(status: Status, path: str | os.PathLike[str]) -> Result:
         read_history=status.read_history,
         read_journal=status.read_journal,
         read_uncertainty=None if status.fields.get("residuals") is None else read_uncertainty,
+        read_predictor=partial(read_predictor, Path(path).resolve(), None),
     )
 
 

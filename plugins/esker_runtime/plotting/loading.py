@@ -1,22 +1,31 @@
 """Convert the table of a store to a `Dataset`."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from esker_runtime.analysis.dataset import Dataset, Design, Output, Variable
-from esker_runtime.problem.space import Choice, Int
+from esker_runtime.analysis.dataset import Dataset, Design, Output
+from esker_runtime.problem.columns import Columns
+from esker_runtime.problem.prediction import Predictor
+from esker_runtime.problem.space import Space
+from esker_runtime.problem.table import get_row
+from esker_runtime.storage.store.entries import open_store, read_earlier_entries, read_entries
 from esker_runtime.storage.store.table import StoreTable
 
 
-def build_dataset(table: StoreTable) -> Dataset:
+def build_dataset(table: StoreTable, is_earlier: bool = False) -> Dataset:
+    """With `is_earlier`, return the rows of `initial` instead of the run's."""
+    if is_earlier:
+        table = copy.copy(table)
+        table.rows = table.earlier_rows
     layout, statuses = table.layout, table.rows[table.layout.own_columns["status"]].astype(str)
     rows = np.flatnonzero(~np.isin(statuses, ("pending", "cancelled")))
     rows = rows[np.argsort(table.rows[layout.own_columns["time"]][rows], kind="stable")]
     columns = {name: table.rows[column][rows] for name, column in layout.own_columns.items()}
     columns |= {"id": table.rows["id"][rows], "status": statuses[rows]}
-    variables = _describe_variables(table)
+    variables = _create_columns(table).variables
     points = np.empty((len(rows), len(variables)), order="F")
     for index, (name, column) in enumerate(layout.variable_columns.items()):
         points[:, index] = _encode_cells(table, name, table.rows[column][rows])
@@ -60,17 +69,45 @@ def locate_design(table: StoreTable, data: Dataset, x: Any, value: float) -> Des
     return Design(point, int(rows[np.lexsort((errors, distances))[0]]))
 
 
-def _describe_variables(table: StoreTable) -> list[Variable]:
+def fit_predictor(table: StoreTable, is_noisy: bool) -> Predictor:
+    """Its outputs are the dataset's objectives and then its constraints, in their own units."""
+    datasets = build_dataset(table, is_earlier=True), build_dataset(table)
+    outputs = np.full((sum(len(data.points) for data in datasets), 0), np.nan)
+    earlier = {
+        each.name: each.values for each in (*datasets[0].objectives, *datasets[0].constraints)
+    }
+    for output in *datasets[1].objectives, *datasets[1].constraints:
+        values = earlier.get(output.name, np.full(len(datasets[0].points), np.nan))
+        outputs = np.column_stack((outputs, np.append(values, output.values)))
+    points = np.vstack([data.points for data in datasets])
+    return Predictor(_create_columns(table), points, outputs, is_noisy)
+
+
+def read_predictor(path: Any, space: Space | None) -> Predictor:
+    """Its outputs are those of a `Result`. `space` has the options that a store cannot hold."""
+    with open_store(path, detach=True) as (db, variables):
+        entries = [
+            *read_earlier_entries(db, variables),
+            *read_entries(db, variables, "violation NOTNULL"),
+        ]
+        columns = Columns.create(
+            variables.space, bounds := db.get("problem")["bounds"], variables.tree
+        )
+        is_noisy = "standard_error" in db.get("result")
+    rows = [np.append(each.evaluation.value, get_row(each.evaluation)) for each in entries]
+    outputs = np.full((len(rows), len(rows[-1]) if rows else 1), np.nan)
+    for target, row in zip(outputs, rows, strict=True):
+        count = len(row) if len(row) == len(target) else len(variables.objective_names)
+        target[:count] = row[:count]
+    points = columns.encode_points([entry.x for entry in entries])
+    return Predictor(
+        Columns.create(space, bounds, None) if space else columns, points, outputs, is_noisy
+    )
+
+
+def _create_columns(table: StoreTable) -> Columns:
     stored = table.layout.variables
-    if not stored.space:
-        pairs = zip(stored.names, table.problem["bounds"], strict=True)
-        return [Variable(name, float(lower), float(upper)) for name, (lower, upper) in pairs]
-    return [
-        Variable(name, 0, len(kind.options) - 1, step=1, options=tuple(map(str, kind.options)))
-        if isinstance(kind, Choice)
-        else Variable(name, *kind.limits, kind.log, 1 if isinstance(kind, Int) else kind.step or 0)
-        for name, kind in stored.kinds.items()
-    ]
+    return Columns.create(stored.space, table.problem["bounds"], stored.tree)
 
 
 def _encode_cells(table: StoreTable, name: str, cells: Any) -> Any:

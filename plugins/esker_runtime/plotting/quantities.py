@@ -45,3 +45,10 @@ def format_duration(seconds: float) -> str:
 def format_limit(limit: Mapping[str, Any]) -> str:
     relations = {"min": ">=", "max": "<=", "equals": "="}
     return ", ".join(f"{sign} {limit[key]:.15g}" for key, sign in relations.items() if key in limit)
+
+
+def format_estimate(value: float, standard_error: float) -> str:
+    """Return the 95% interval, rounded to two digits of its half-width."""
+    margin = 2 * standard_error
+    digits = 1 - math.floor(math.log10(margin)) if 0 < margin < math.inf else 300
+    return f"{format_number(round(value, digits))} ± {format_number(round(margin, digits))}"

@@ -16,15 +16,17 @@ from esker_runtime.plotting import report_tables as tables
 from esker_runtime.plotting.canvas import render_svg
 from esker_runtime.plotting.charts import plot_diagnostics
 from esker_runtime.plotting.fronts import FrontTrace, plot_fronts
-from esker_runtime.plotting.loading import build_dataset, locate_design
+from esker_runtime.plotting.loading import build_dataset, fit_predictor, locate_design
 from esker_runtime.plotting.marks import thin_rows
 from esker_runtime.plotting.quantities import (
     DIGIT_COUNT,
     format_duration,
+    format_estimate,
     format_nested,
     format_number,
     format_time,
 )
+from esker_runtime.plotting.report_model import describe_model
 from esker_runtime.plotting.workload import compute_workload, group_failures
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.storage.store.reading import Status
@@ -32,6 +34,7 @@ from esker_runtime.storage.store.table import StoreTable
 
 MAX_ROW_COUNT = 30  # of each table
 MAX_LISTED_VARIABLE_COUNT = 10_000
+MIN_MODELLED_ROW_COUNT = 6
 MAX_FRONT_ROW_COUNT = 12
 MAX_MODELLED_OUTPUT_COUNT = 24
 MAX_PLOTTED_VARIABLE_COUNT = 8
@@ -52,6 +55,8 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
     estimate = None if front or result["standard_error"] is None else result["fun"]
     constraints = tables.list_constraints(data, design) if design else []
     effects = design and _describe_effects(data, design, constraints, estimate)
+    if effects and table.layout.variables.linear_names[1]:  # no variable can move alone
+        effects["model_error"] = "A linear equality ties the variables together."
     near_names = effects.get("active_names", ()) if effects else ()
     constraints = [
         row._replace(status="nearly active")
@@ -70,6 +75,7 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
     )
     environment.filters |= {
         "number": format_number,
+        "estimate": format_estimate,
         "nested": format_nested,
         "duration": format_duration,
         "time": format_time,
@@ -77,7 +83,11 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
     }
     page = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     return environment.from_string(page).render(
-        name=name,
+        name=table.problem.get("title") or name,
+        known_constraints=[*names for names in table.layout.variables.linear_names],
+        best_measured=None if front or estimate is None else figures.compute_best_values(data)[-1],
+        model=_describe_global_model(table, data, design, result["standard_error"] is not None),
+        experiments=tables.list_experiments(build_dataset(table, is_earlier=True), data),
         status=status,
         result=result,
         max_row_count=MAX_ROW_COUNT,
@@ -95,6 +105,21 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
         diagnostics=diagnostics and render_svg(diagnostics),
         correlated_pairs=tables.find_correlated_pairs(history)[:10],
     )
+
+
+def _describe_global_model(
+    table: StoreTable, data: Dataset, design: Design | None, is_noisy: bool
+) -> list[Section]:
+    row_count = len(data.find_rows("feasible", "infeasible")) + len(table.earlier_rows)
+    if (
+        not design
+        or len(data.variables) > tables.MAX_FACTOR_COUNT
+        or row_count < MIN_MODELLED_ROW_COUNT
+    ):
+        return []
+    blocks = table.layout.variables.linear_blocks
+    with np.errstate(all="ignore"):  # a run may have diverged
+        return describe_model(data, design, fit_predictor(table, is_noisy), blocks)
 
 
 def _list_standard_errors(table: StoreTable, errors: Any) -> list[float]:

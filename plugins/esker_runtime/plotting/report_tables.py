@@ -15,6 +15,7 @@ from esker_runtime.plotting.quantities import format_limit, format_number
 
 STATUS_ORDER = ("violated", "active", "nearly active", "inactive")
 NEGLIGIBLE_FRACTION = 1e-4  # of the largest effect on an output
+MAX_EXPERIMENT_COUNT, MAX_FACTOR_COUNT = 300, 20
 MIN_CORRELATION = 0.6
 
 
@@ -118,6 +119,37 @@ def list_front_rows(data: Dataset, rows: Rows, variable_count: int) -> list[list
         ]
         for row in rows
     ]
+
+
+def list_experiments(earlier: Dataset, data: Dataset) -> dict[str, Any] | None:
+    """Return the headings and rows of all evaluations, unless they are too many to print."""
+    if len(data.points) > MAX_EXPERIMENT_COUNT or len(data.variables) > MAX_FACTOR_COUNT:
+        return None
+    outputs = {each.name: None for each in (*data.objectives, *data.constraints[:MAX_FACTOR_COUNT])}
+    rows, first_labels = [], dict[bytes, str]()
+    for each in (earlier, data) if len(earlier.points) <= MAX_EXPERIMENT_COUNT else (data,):
+        values = {output.name: output.values for output in (*each.objectives, *each.constraints)}
+        for row in np.argsort(each.columns["id"], kind="stable"):
+            point, status = each.points[row], each.columns["status"][row]
+            label = f"earlier {row + 1}" if each is earlier else str(each.columns["id"][row])
+            first = first_labels.setdefault(point.tobytes(), label)
+            notes = [f"replicate of {first}"] * (first != label)
+            notes += [status] * (status in ("failed", "infeasible"))
+            numbers = (float(values[name][row]) if name in values else math.nan for name in outputs)
+            cells = ["" if math.isnan(number) else format_number(number) for number in numbers]
+            rows.append(
+                (
+                    label,
+                    list(map(_format_value, data.variables, point, strict=True)),
+                    cells,
+                    ", ".join(notes),
+                )
+            )
+    return {
+        "variables": [each.name for each in data.variables],
+        "outputs": list(outputs),
+        "rows": rows,
+    }
 
 
 def format_point(variables: Sequence[Variable], point: Vector) -> str:

@@ -1,6 +1,7 @@
 """Convert between the user's arrays and search rows, which are flat and omit fixed variables."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from esker.core.distribution import InitialDistribution
 from esker.core.domain import Domain
 from esker.core.types import Matrix, Points, Vector
 from esker.errors import InputError
-from esker_runtime.problem.definition import NumericVariables, validate_point
+from esker_runtime.problem.definition import NumericVariables, create_variable_names, validate_point
 from esker_runtime.problem.validation import to_float_array
 
 
@@ -61,6 +62,22 @@ class ArrayCodec:
             )
         validate_point(parameter, x.ravel(), variables.lower, variables.upper, lambda j: f"x[{j}]")
         return x.ravel()[self.free_indices] if len(self.free_indices) else np.zeros(1)
+
+    def encode_values(self, values: Mapping[Any, Any]) -> dict[int, float]:
+        """Return the search's value by column, for values by flat index or as x1, x2, ..."""
+        x = self.variables.x0.copy()
+        indices: dict[Any, int] = {name: j for j, name in enumerate(create_variable_names(len(x)))}
+        indices |= {j: j for j in range(len(x))}
+        for key, value in values.items():
+            if key not in indices or not isinstance(value, Real):
+                raise InputError(
+                    f"fixed has {key!r}: {value!r:.200}. Give a number for an index from 0 to "
+                    f"{len(x) - 1}, or for a name from x1 to x{len(x)}."
+                )
+            x[indices[key]] = value
+        validate_point("fixed", x, self.variables.lower, self.variables.upper, lambda j: f"x[{j}]")
+        given = {indices[key] for key in values}
+        return {column: x.item(j) for column, j in enumerate(self.free_indices) if j in given}
 
     def compute_keys(self, points: Any) -> list[Hashable]:
         """Return a hashable key per point. `points` may also be a single point."""

@@ -19,6 +19,7 @@ class ConstraintSpec(NamedTuple):
     lower: Any
     upper: Any
     args: tuple[Any, ...] = ()
+    keeps_feasible: bool = False  # of a nonlinear constraint; a linear one always does
 
 
 class Constraints:
@@ -35,14 +36,22 @@ class Constraints:
         """Return A, lb and ub of each `LinearConstraint`."""
         return [spec.args for spec in self.specs if spec.function is multiply_matrix]
 
+    def compute_known_violation(self, x: Any) -> float:
+        """Return the total violation of the constraints with `keep_feasible`. NaN counts as inf."""
+        specs = [spec for spec in self.specs if spec.keeps_feasible]
+        values = self.evaluate_functions(x, specs)[0]
+        return sum(max(value, 0.0) if value == value else np.inf for value in values)
+
     def __bool__(self) -> bool:
         return bool(self.specs)
 
-    def evaluate_functions(self, x: Any) -> tuple[list[float], list[float]]:
+    def evaluate_functions(
+        self, x: Any, specs: list[ConstraintSpec] | None = None
+    ) -> tuple[list[float], list[float]]:
         """Return the inequality values (feasible if <= 0) and the equality values at `x`."""
         inequalities: list[float] = []
         equalities: list[float] = []
-        for function, lower, upper, args in self.specs:
+        for function, lower, upper, args, _ in self.specs if specs is None else specs:
             point = x.copy()
             if function is multiply_matrix and self.variable_names:  # A has inactive columns too
                 point = dict.fromkeys(self.variable_names, 0.0) | point
@@ -92,11 +101,6 @@ def _create_spec(constraint: Any, lower: float) -> ConstraintSpec:
             'LinearConstraint, NonlinearConstraint or {"type": ..., "fun": ...}. '
             "For limits on x, use bounds."
         )
-    if hasattr(constraint, "fun") and np.any(constraint.keep_feasible):
-        raise InputError(
-            "A NonlinearConstraint has keep_feasible=True, but the search also evaluates "
-            "infeasible points. Remove keep_feasible, and let f return NaN where it is undefined."
-        )
     limits = (
         to_float_array("A constraint's limits", limit).ravel()
         for limit in (constraint.lb, constraint.ub)
@@ -105,7 +109,13 @@ def _create_spec(constraint: Any, lower: float) -> ConstraintSpec:
     if not (low <= high).all():
         raise InputError(f"No value lies between a constraint's lb={low} and ub={high}. Swap them.")
     if hasattr(constraint, "fun"):
-        return ConstraintSpec(constraint.fun, low.tolist(), high.tolist())
+        keeps_feasible = bool(np.any(constraint.keep_feasible))
+        if keeps_feasible and (low == high).any():
+            raise InputError(
+                f"A NonlinearConstraint with keep_feasible=True needs lb < ub, got lb={low} and "
+                f"ub={high}. Widen it to a range, or remove keep_feasible."
+            )
+        return ConstraintSpec(constraint.fun, low.tolist(), high.tolist(), (), keeps_feasible)
     is_sparse = hasattr(constraint.A, "toarray")
     matrix = np.atleast_2d(
         to_float_array("A", constraint.A.toarray() if is_sparse else constraint.A)

@@ -30,6 +30,7 @@ class InitialData(NamedTuple):
     row_numbers: list[int]  # of `points`, for messages
     row_label: str = "index"  # what precedes a row number in a message
     skipped_rows: Mapping[int, str] = {}  # the reason for each row that is not in `points`
+    has_named_constraints: bool = False  # then f has the same ones
 
 
 def format_ranges(numbers: Iterable[int]) -> str:
@@ -46,7 +47,10 @@ def describe_missing_values(names: Sequence[str], values: Iterable[float]) -> st
 
 
 def read_initial(
-    initial: Any, names: Collection[str] | None, objectives: Objectives | None = None
+    initial: Any,
+    names: Collection[str] | None,
+    objectives: Objectives | None = None,
+    value_name: str | None = None,
 ) -> InitialData:
     """`names` are the variables of the space, or None if x is an array."""
     if isinstance(initial, InitialData):
@@ -54,6 +58,8 @@ def read_initial(
         return initial._replace(evaluations=evaluations)
     if rows := _read_table(initial):
         points = [_read_point(row, names) for row in rows]
+        if value_name in rows[0]:
+            rows = [{**row, "value": row[value_name]} for row in rows]
         evaluations = [_read_row(row, objectives) for row in rows]
         return InitialData(points, evaluations, list(range(len(rows))))
     if isinstance(initial, list | tuple) and len(initial) == 2:

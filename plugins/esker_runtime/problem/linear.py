@@ -4,19 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from esker.core.distribution import InitialDistribution
-from esker.core.domain import Domain, LinearConstraints
+from esker.core.domain import LinearConstraints
 from esker.core.types import Matrix, Vector
 from esker.errors import InputError
-from esker_plugins.toolkit import SearchSpace
 from esker_runtime.problem.codec import ArrayCodec
-from esker_runtime.problem.space import Float
 from esker_runtime.problem.space_codec import SpaceCodec
 
 ROUNDING_TOLERANCE = 1e-12  # relative to the terms of a constraint
 INFEASIBLE_MESSAGE = (
-    "No point satisfies every LinearConstraint within the bounds. Check their lb and ub, and "
-    "the signs in A."
+    "No point satisfies every linear constraint within the bounds and steps. Check their limits, "
+    "and the signs of their coefficients."
 )
 
 
@@ -57,12 +54,11 @@ def _select_numeric_columns(matrix: Matrix, codec: ArrayCodec | SpaceCodec) -> M
     if not isinstance(codec, SpaceCodec):
         return matrix
     for (name, variable), column in zip(codec.space.items(), matrix.T, strict=True):
-        is_linear = isinstance(variable, Float) and not variable.log and variable.step is None
-        if column.any() and (name in codec.space.conditions or not is_linear):
+        if column.any() and (name in codec.space.conditions or getattr(variable, "log", True)):
             raise InputError(
-                f'A LinearConstraint has a nonzero coefficient for "{name}" = {variable!r:.200}, '
-                "but supports only a Float without log or step, and without when. Write the "
-                "constraint as a function."
+                f'A linear constraint has a nonzero coefficient for "{name}" = {variable!r:.200}, '
+                "but supports only a number without log and without when. Write the constraint as "
+                "a function."
             )
     return matrix[:, codec.numeric_columns] if codec.numeric_names else np.zeros((len(matrix), 1))
 
@@ -74,8 +70,12 @@ def reduce_linear_constraints(
     blocks = [(_select_numeric_columns(matrix, codec), low, high) for matrix, low, high in blocks]
     matrix, lower, upper = map(np.concatenate, zip(*blocks, strict=True))
     variables = codec.variables
-    is_free = variables.lower < variables.upper
-    offsets = matrix[:, ~is_free] @ variables.x0[~is_free]
+    is_free, offsets = variables.lower < variables.upper, np.zeros(len(matrix))
+    for name, grid in codec.grids.items() if isinstance(codec, SpaceCodec) else ():
+        column = matrix[:, codec.get_variable_names().index(name)]  # the search sees the index
+        offsets += column * grid.origin / grid.denominator
+        column *= grid.step / grid.denominator
+    offsets += matrix[:, ~is_free] @ variables.x0[~is_free]
     merged: dict[bytes, tuple[Vector, float, float]] = {}
     for row, low, high, offset in zip(matrix[:, is_free], lower, upper, offsets, strict=True):
         if not row.any():
@@ -97,11 +97,16 @@ def reduce_linear_constraints(
     return LinearConstraints(*map(np.array, zip(*merged.values(), strict=True)))
 
 
-def create_space(domain: Domain, initial: InitialDistribution) -> SearchSpace:
-    """Move the initial point to the nearest one that satisfies the linear constraints."""
-    space = SearchSpace(domain, initial)
-    if space.polytope is None:
-        return space
-    if (point := space.polytope.project_point(initial.point)) is None:
-        raise InputError(INFEASIBLE_MESSAGE)
-    return SearchSpace(domain, initial.move_to(point))
+def format_linear_constraints(blocks: list[Any], names: list[str]) -> tuple[list[str], list[str]]:
+    """Return a text such as "a + 2 b <= 1" for each inequality, and one for each equality."""
+    inequalities, equalities = [], []
+    for row, low, high in (*zip(*block, strict=True) for block in blocks):
+        pairs = zip(row, names, strict=True)
+        text = " + ".join(f"{a:.15g} " * (a != 1) + name for a, name in pairs if a)
+        text = text.replace("+ -1 ", "- ").replace("+ -", "- ")
+        if low == high:
+            equalities.append(f"{text} = {low:.15g}")
+            continue
+        inequalities += [f"{text} >= {low:.15g}"] * (low > -np.inf)
+        inequalities += [f"{text} <= {high:.15g}"] * (high < np.inf)
+    return inequalities, equalities

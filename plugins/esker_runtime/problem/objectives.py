@@ -64,16 +64,21 @@ def read_objectives(argument: Any) -> Objectives | None:
         raise InputError(f"objectives={argument!r:.200} is not a count or a dict. {FORMAT_HINT}")
     is_named = isinstance(argument, Mapping)
     count = len(argument) if is_named else validate_integer("objectives", argument)
-    if count == 1 and not is_named:
-        return None
-    if not 2 <= count <= MAX_OBJECTIVE_COUNT:
+    if not 1 <= count <= MAX_OBJECTIVE_COUNT:
         raise InputError(
-            f"objectives must have from 2 to {MAX_OBJECTIVE_COUNT} entries, got {count}. For a "
-            "single objective, omit it, and set maximize=True to search for the maximum."
+            f"objectives must have from 1 to {MAX_OBJECTIVE_COUNT} entries, got {count}."
         )
     entries = argument if is_named else {f"f{j + 1}": "min" for j in range(count)}
     signs, reference = np.transpose([_read_entry(*entry) for entry in entries.items()]).copy()
-    return Objectives(tuple(entries), signs, reference)
+    return Objectives(tuple(entries), signs, reference) if count > 1 else None
+
+
+def read_named_objective(argument: Any) -> tuple[str | None, float]:
+    """Return the name and the sign of a dict's only objective, and otherwise None and 1."""
+    if isinstance(argument, Mapping) and len(argument) == 1:
+        ((name, entry),) = argument.items()
+        return name, _read_entry(name, entry)[0]
+    return None, 1
 
 
 def _read_entry(name: Any, entry: Any) -> tuple[float, float]:

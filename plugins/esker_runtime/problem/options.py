@@ -11,7 +11,7 @@ import numpy as np
 from esker.composition.composition import Composition, compose
 from esker.errors import CompositionError, InputError
 from esker_runtime.problem.definition import collect_iterable
-from esker_runtime.problem.objectives import read_objectives
+from esker_runtime.problem.objectives import read_named_objective, read_objectives
 from esker_runtime.problem.validation import validate_duration, validate_integer, validate_real
 
 
@@ -59,6 +59,7 @@ class Options:
     objectives : int or dict, optional
         For a Pareto front: the number of objectives, or a dict from each name to "min", "max" or
         `{"direction": ..., "reference": ...}`. The reference is the worst value of interest.
+        A dict with one entry names the only objective.
     absolute_sigma : bool, optional
         The residuals are divided by their measurements' known standard deviations, so the standard
         errors do not depend on how well the model fits. It has the same meaning as in `curve_fit`.
@@ -75,6 +76,8 @@ class Options:
         The number of concurrent evaluations.
     store : str or os.PathLike, optional
         An SQLite file that records each evaluation, and from which the run resumes.
+    title : str, optional
+        The heading of the store's report.
     verify : bool, optional
         When a store resumes, evaluate its best point again, and reject a changed problem.
     observers : sequence of Observer, optional
@@ -102,6 +105,7 @@ class Options:
     initial: Any = attrs.field(default=None, kw_only=True)
     workers: int | None = attrs.field(default=None, kw_only=True)
     store: Any = attrs.field(default=None, kw_only=True)
+    title: str = attrs.field(default="", kw_only=True)
     verify: bool = attrs.field(default=True, kw_only=True)
     observers: Sequence[Any] = attrs.field(default=(), kw_only=True)
 
@@ -121,6 +125,8 @@ class Options:
         validate_limits(self.budget, self.target, self.max_time)
         if read_objectives(self.objectives):
             self._reject_single_objective_options()
+        if self.maximize and self.objective_name and read_named_objective(self.objectives)[1] > 0:
+            raise InputError(f"maximize=True contradicts objectives={self.objectives!r}. Omit it.")
 
     def _reject_single_objective_options(self) -> None:
         for name, is_set, remedy in (
@@ -141,7 +147,11 @@ class Options:
     @property
     def sign(self) -> int:
         """The factor from the user's values to those of the search, which minimises."""
-        return -1 if self.maximize else 1
+        return -1 if self.maximize else int(read_named_objective(self.objectives)[1])
+
+    @property
+    def objective_name(self) -> str | None:
+        return read_named_objective(self.objectives)[0]
 
     def compose_strategy(self) -> Composition:
         changes = {"popsize": self.popsize, "noise": self.noise}

@@ -5,21 +5,28 @@ from typing import Any
 
 import attrs
 
+from esker.core.distribution import InitialDistribution
 from esker.core.domain import ConstraintLayout, Domain
 from esker.core.types import Points, Vector
 from esker.errors import InputError
 from esker.search.evaluations import Evaluations
 from esker.search.ordering import Ordering
+from esker_plugins.toolkit import SearchSpace
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.constraints import Constraints
 from esker_runtime.problem.evaluation import Evaluation, read_evaluation, read_values
-from esker_runtime.problem.linear import reduce_linear_constraints
+from esker_runtime.problem.linear import INFEASIBLE_MESSAGE, reduce_linear_constraints
 from esker_runtime.problem.objectives import Objectives
 from esker_runtime.problem.residuals import ResidualSamples
 from esker_runtime.problem.space import Space
 from esker_runtime.problem.space_codec import SpaceCodec
 from esker_runtime.problem.table import OppositeInequalities, create_table
 lazy from esker_plugins.multiobjective.ordering import ParetoOrdering
+
+NO_ANCHOR_MESSAGE = (
+    "No point was found that satisfies the constraints with keep_feasible. Check their limits, or "
+    "pass a feasible x0."
+)
 
 
 @attrs.frozen(eq=False)
@@ -42,7 +49,27 @@ class Problem:
         blocks = self.constraints.get_linear_blocks()
         linear = reduce_linear_constraints(blocks, self.codec) if blocks else None
         domain = self.codec.create_domain()
-        return domain._replace(objective_count=objective_count, linear_constraints=linear)
+        domain = domain._replace(objective_count=objective_count, linear_constraints=linear)
+        return domain._replace(
+            has_known_function=any(s.keeps_feasible for s in self.constraints.specs)
+        )
+
+    def create_space(self, initial: InitialDistribution) -> SearchSpace:
+        """Move the initial point to the nearest one that satisfies the known constraints."""
+        space = self.attach_known_function(SearchSpace(self.create_domain(), initial))
+        if not space.is_constrained:
+            return space
+        if space.project_point(initial.point) is None:
+            is_linear = space.region is None or space.region.project_point(initial.point) is None
+            raise InputError(INFEASIBLE_MESSAGE if is_linear else NO_ANCHOR_MESSAGE)
+        point = space.find_feasible_point(initial.point)
+        return self.attach_known_function(SearchSpace(space.domain, initial.move_to(point)))
+
+    def attach_known_function(self, space: SearchSpace) -> SearchSpace:
+        if space.domain.has_known_function:
+            compute, decode = self.constraints.compute_known_violation, self.codec.decode
+            space.set_known_function(lambda point: compute(decode(point[None])[0]))
+        return space
 
     def create_ordering(self, layout: ConstraintLayout) -> Ordering:
         if self.objectives is None:

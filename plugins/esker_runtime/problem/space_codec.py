@@ -156,6 +156,15 @@ class SpaceCodec:
         )
         return np.concatenate((numbers, [coordinates[name] for name in self.categories]))
 
+    def encode_values(self, values: Mapping[str, Any]) -> dict[int, float]:
+        """Return the search's value by column, for those of `values` that it can vary."""
+        encoded = {
+            n: self._encode_value("fixed", n, v)
+            for n, v in self._validate_names("fixed", values).items()
+        }
+        names = [*(self._get_free_variables() or [""]), *self.categories]
+        return {column: encoded[name] for column, name in enumerate(names) if name in encoded}
+
     def compute_keys(self, points: Any) -> list[Hashable]:
         is_single = isinstance(points, Mapping) or not np.iterable(points)
         rows = [

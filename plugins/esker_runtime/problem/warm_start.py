@@ -4,38 +4,36 @@ After Nomura et al., Warm starting CMA-ES for hyperparameter optimization (2021)
 """
 
 import logging
-import math
-from collections.abc import Callable, Mapping
-from numbers import Real
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from esker.core.distribution import InitialDistribution
-from esker.core.domain import ConstraintLayout, Domain
+from esker.core.domain import Domain
 from esker.core.types import Points, Vector
 from esker.errors import InputError
-from esker.search.evaluations import Evaluations
 from esker_runtime.problem.codec import ArrayCodec
 from esker_runtime.problem.constraints import Constraints
-from esker_runtime.problem.definition import define_variables, read_bounds
-from esker_runtime.problem.evaluation import Evaluation
+from esker_runtime.problem.definition import define_variables
+from esker_runtime.problem.earlier_rows import (
+    EarlierRows,
+    clip_point,
+    convert_valid,
+    read_earlier_rows,
+)
 from esker_runtime.problem.initial import (
     InitialData,
-    describe_missing_values,
-    format_ranges,
     read_initial,
 )
 from esker_runtime.problem.objectives import Objectives, read_objectives
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.problem import Problem
-from esker_runtime.problem.space import Float, Space
+from esker_runtime.problem.space import Space
 from esker_runtime.problem.space_codec import SpaceCodec
-from esker_runtime.problem.table import has_failed, infer_layout
 from esker_runtime.problem.tree import TreeCodec, create_tree_codec
 from esker_runtime.problem.validation import to_float_array
 
-BOUND_TOLERANCE = 1e-4  # relative; covers values rounded to five significant digits
 MIN_RMS_DISTANCE = 1e-6  # relative to sigma0
 
 log = logging.getLogger("esker")
@@ -45,7 +43,7 @@ class Start(NamedTuple):
     codec: ArrayCodec | SpaceCodec
     initial: InitialDistribution
     first_points: list[Vector]  # to evaluate before any sample
-    known_rows: Evaluations | None = None  # from `initial`, best first
+    earlier: EarlierRows | None = None
 
 
 def prepare_start(options: Options, constraints: Constraints, with_correlation: bool) -> Start:
@@ -76,18 +74,18 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
     if space is None and isinstance(x0, Mapping):
         data = _read_tree_data(initial, create_tree_codec(x0, None, None, None), objectives)
     else:
-        data = read_initial(initial, space, objectives)
+        data = read_initial(initial, space, objectives, options.objective_name)
     if x0 is None:
-        codecs, _ = _convert_valid(
-            data.points, lambda x: create_codec(_clip_point(x, bounds, space)), max_count=1
+        codecs, _ = convert_valid(
+            data.points, lambda x: create_codec(clip_point(x, bounds, space)), max_count=1
         )
         (codec,) = codecs.values()
     else:
         codec = create_codec(x0)
     problem = Problem(codec, constraints, options.sign, objectives=objectives)
     problem.create_domain()  # validates the linear constraints before they are evaluated
-    known_rows = _rank_rows(data, problem, options)
-    if not len(ranked := known_rows.points):
+    earlier = read_earlier_rows(data, problem, options)
+    if not len(ranked := earlier.ranked.points):
         return Start(codec, codec.create_initial_distribution(), [])
     first_points = [ranked[0]]
     if x0 is None:  # the default sigma0 must not depend on the order of the rows
@@ -95,11 +93,13 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
         if space and space.conditions:  # nor must the inactive variables
             ranked[:] = [codec.encode(x, "A point in initial") for x in first_codec.decode(ranked)]
     default = codec.create_initial_distribution()
+    if objectives and earlier.layout:  # no row is the best, and none needs to be confirmed
+        return Start(codec, default, [], earlier)
     if x0 is not None and (default.point != ranked[0]).any():
         log.info("The search starts at the best row of initial. x0 is evaluated after that row.")
         first_points.append(default.point)
     fitted = fit_initial_distribution(codec.create_domain(), default, ranked, with_correlation)
-    return Start(codec, fitted, first_points, known_rows)
+    return Start(codec, fitted, first_points, earlier)
 
 
 def _read_tree_data(initial: Any, codec: TreeCodec, objectives: Objectives | None) -> InitialData:
@@ -112,112 +112,6 @@ def _read_tree_data(initial: Any, codec: TreeCodec, objectives: Objectives | Non
         data = read_initial(initial, tree.names, objectives)
         rows = [to_float_array("initial", list(point.values())) for point in data.points]
     return data._replace(points=list(map(tree.unflatten, rows)))
-
-
-def _rank_rows(data: InitialData, problem: Problem, options: Options) -> Evaluations:
-    """Return the rows that are within the bounds and have a finite value, best first."""
-    codec, constraints = problem.codec, problem.constraints
-    bounds, space = options.bounds, problem.space
-
-    def encode_point(point: Any) -> Vector:
-        if isinstance(codec, TreeCodec):
-            return codec.encode(point, "A point in initial")
-        if space is None:  # a table holds a multidimensional x as a flat row
-            point = to_float_array("A point in initial", point)
-            if point.shape == codec.variables.x0.shape:
-                point = point.reshape(codec.variables.shape)
-        return codec.encode(_clip_point(point, bounds, space), "A point in initial")
-
-    encoded, errors = _convert_valid(data.points, encode_point)
-    points = np.array(list(encoded.values()))
-    evaluations = [data.evaluations[index] for index in encoded]
-    if constraints:
-        evaluations = list(
-            map(constraints.complete_evaluation, codec.decode(points), evaluations, strict=True)
-        )
-    _log_skipped_rows(data, errors, dict(zip(encoded, evaluations, strict=True)), problem)
-    ordering = problem.create_ordering(
-        infer_layout(evaluations, ConstraintLayout(options.equality_tolerance), True)
-    )
-    table = problem.create_table([-1] * len(points), points, evaluations, ordering.layout)
-    if table.constraints is not None:
-        ordering.calibrate(table.constraints)
-    return table[ordering.rank(table)[: np.count_nonzero(table.values < np.inf)]]
-
-
-def _log_skipped_rows(
-    data: InitialData,
-    errors: dict[int, InputError],
-    evaluations: dict[int, Evaluation],
-    problem: Problem,
-) -> None:
-    """Name them in one warning, by reason. The keys of both dicts are indices of `data.points`."""
-    reasons = dict(data.skipped_rows) | {data.row_numbers[i]: "an invalid point" for i in errors}
-    names = problem.objectives.names if problem.objectives else ["value"]
-    for index, evaluation in evaluations.items():
-        if has_failed(evaluation):
-            reason = describe_missing_values(names, np.broadcast_to(evaluation.value, len(names)))
-            reasons[data.row_numbers[index]] = reason or "no number for a constraint"
-    numbers_by_reason: dict[str, list[int]] = {}
-    for number, reason in sorted(reasons.items()):
-        numbers_by_reason.setdefault(reason, []).append(number)
-    if reasons:
-        groups = "; ".join(
-            f"{data.row_label} {format_ranges(numbers)} ({reason})"
-            for reason, numbers in numbers_by_reason.items()
-        )
-        details = f" First invalid point: {next(iter(errors.values()))}" if errors else ""
-        row_count = len(data.points) + len(data.skipped_rows)
-        message = "%d of the %d rows of initial are skipped: %s.%s"
-        log.warning(message, len(reasons), row_count, groups, details)
-
-
-def _convert_valid[T](
-    points: list[Any], convert: Callable[[Any], T], max_count: int | None = None
-) -> tuple[dict[int, T], dict[int, InputError]]:
-    """Return up to `max_count` results and the errors, by index. Raise if all are invalid."""
-    results: dict[int, T] = {}
-    errors = {}
-    for index, point in enumerate(points):
-        try:
-            results[index] = convert(point)
-        except InputError as error:
-            errors[index] = error
-        if len(results) == max_count:
-            break
-    if not results:
-        raise errors[0]
-    return results, errors
-
-
-def _clip_point(point: Any, bounds: Any, space: Space | None) -> Any:
-    """Move coordinates that exceed a bound by a rounding error onto that bound."""
-    if space is None:
-        x = np.atleast_1d(to_float_array("A point in initial", point))
-        return x if bounds is None else _clip_within_tolerance(x, *read_bounds(bounds, x.shape))
-    if not isinstance(point, Mapping):
-        return point
-    clipped = space.collect_active(point.get) if space.conditions else dict(point)
-    for name, value in clipped.items():
-        if isinstance(variable := space.get(name), Float) and isinstance(value, Real):
-            clipped[name] = float(_clip_within_tolerance(float(value), *variable.limits))
-            if variable.step is not None and math.isfinite(value):
-                clipped[name] = _round_to_grid(clipped[name], variable)
-    return clipped
-
-
-def _round_to_grid(value: float, variable: Float) -> float:
-    """Earlier experiments need not have used the steps. A value out of range is unchanged."""
-    (low, high), grid = variable.limits, variable.create_grid()
-    index = min(round(grid.compute_position(value)), grid.indices.limits[1])
-    return grid.compute_value(index) if low <= value <= high else value
-
-
-def _clip_within_tolerance(x: Any, lower: Any, upper: Any) -> Any:
-    clipped = np.clip(x, lower, upper)
-    with np.errstate(over="ignore", invalid="ignore"):
-        scale = np.where(clipped == 0, np.minimum(upper - lower, 1), abs(clipped))
-        return np.where(abs(x - clipped) <= BOUND_TOLERANCE * scale, clipped, x)
 
 
 def _is_at_edge(domain: Domain, initial: InitialDistribution, points: Points) -> bool:

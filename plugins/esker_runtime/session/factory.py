@@ -10,7 +10,6 @@ from esker.search.builder import SearchBuilder
 from esker.search.run import Run
 from esker.search.tracker import RunTracker
 from esker_runtime.problem.constraints import Constraints
-from esker_runtime.problem.linear import create_space
 from esker_runtime.problem.objectives import read_objectives
 from esker_runtime.problem.options import Options, validate_limits
 from esker_runtime.problem.problem import Problem
@@ -19,6 +18,7 @@ from esker_runtime.session.front_history import FrontHistory
 from esker_runtime.session.history import MAX_VARIABLE_COUNT, History
 from esker_runtime.session.pending import PendingPoints
 from esker_runtime.session.rebuilding import add_initial_rows, allow_corrections
+from esker_runtime.session.sample import EvaluationSample
 from esker_runtime.session.session import Session
 from esker_runtime.session.strategy_summary import find_changed_slots
 
@@ -30,7 +30,7 @@ def create_session(options: Options) -> Session:
     composition = options.compose_strategy()
     constraints = Constraints(options.constraints, options.equalities, options.space)
     with_correlation = options.initial is not None and composition.provides("correlations")
-    codec, initial, first_points, known_rows = prepare_start(options, constraints, with_correlation)
+    codec, initial, first_points, earlier = prepare_start(options, constraints, with_correlation)
     objectives = read_objectives(options.objectives)
     problem = Problem(
         codec,
@@ -39,7 +39,7 @@ def create_session(options: Options) -> Session:
         objectives=objectives,
         has_absolute_sigma=bool(options.absolute_sigma),
     )
-    space = create_space(problem.create_domain(), initial)
+    space = problem.create_space(initial)
     layout = ConstraintLayout(float(options.equality_tolerance))
     tracker = RunTracker(layout)
     tracker.ordering = problem.create_ordering(layout)
@@ -52,14 +52,20 @@ def create_session(options: Options) -> Session:
         run.require_slots(tracker.ordering.layout._replace(size=1))
     pending = PendingPoints()
     pending.injected_points += map(space.find_feasible_point, first_points)
-    if known_rows:
-        add_initial_rows(run, pending, known_rows)
+    if earlier:
+        add_initial_rows(run, pending, earlier)
     run.start_search()
     _validate_search(run)
     if options.store is None:
         allow_corrections(run)
     stride = HISTORY_STRIDE if options.store is None else 1
-    return Session(problem, run, pending, create_history(problem, run, stride))
+    session = Session(problem, run, pending, create_history(problem, run, stride))
+    if earlier:
+        session.sample, session.earlier_evaluations = (
+            EvaluationSample(earlier.ranked),
+            earlier.originals,
+        )
+    return session
 
 
 def create_history(problem: Problem, run: Run, stride: int) -> History:

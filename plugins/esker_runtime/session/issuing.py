@@ -36,12 +36,12 @@ def issue_points(
     routes = [Route(point) for point in injected[:count]]
     del injected[:count]
     queued_count = count - len(routes)
-    _add_routes(run, pending, routes + pending.queue[:queued_count])
+    add_routes(run, pending, routes + pending.queue[:queued_count])
     del pending.queue[:queued_count]
     if missing_count := first_id + count - pending.next_id:
         run.builder.is_async |= run.supports_async
         selections = propose_rows(run, pending, missing_count)
-        _add_routes(run, pending, create_routes(selections, is_awaited=False))
+        add_routes(run, pending, create_routes(selections, is_awaited=False))
     return range(first_id, pending.next_id)
 
 
@@ -87,7 +87,7 @@ def get_popsize(run: Run) -> int:
     return (run.start and run.start.popsize) or run.scheduler.context.popsize
 
 
-def _add_routes(run: Run, pending: PendingPoints, routes: list[Route]) -> None:
+def add_routes(run: Run, pending: PendingPoints, routes: list[Route]) -> None:
     pending.add_routes(routes, run.tracker.evaluation_count)
     run.tracker.issued_count += len(routes)
 

@@ -1,5 +1,7 @@
 """Build the search again from its evaluations, after some of them have changed."""
 
+import logging
+
 import attrs
 import numpy as np
 
@@ -8,12 +10,16 @@ from esker.search.archive import INITIAL_ID, Archive
 from esker.search.evaluations import Evaluations
 from esker.search.protocol import Start
 from esker.search.run import Run
+from esker_runtime.problem.earlier_rows import EarlierRows
 from esker_runtime.session.issuing import update_pending_archive
 from esker_runtime.session.pending import PendingPoints
 
 MAX_ROW_COUNT, MAX_ELEMENT_COUNT = 2000, 2**17  # of an archive that only corrections need
 MIN_SIGMA_FRACTION = 1e-6  # of sigma0
 RELATIVE_TOLERANCE = 1e-4  # covers values rounded to five significant digits
+NOISE_TOLERANCE = 0.5  # in standard deviations of all rows; a measurement does not repeat exactly
+
+log = logging.getLogger("esker")
 
 
 def allow_corrections(run: Run) -> None:
@@ -67,7 +73,8 @@ def replace_evaluations(run: Run, pending: PendingPoints, evaluations: Evaluatio
     tracker.is_noisy = False  # the best observation is the result until there is a new estimate
     if old_archive := tracker.archive:
         tracker.archive = Archive(run.context.space)
-        if initial_rows := split_archive(old_archive)[0]:
+        initial_rows = split_archive(old_archive)[0]
+        if initial_rows and (initial_rows.constraints is None or tracker.ordering.layout.size):
             tracker.archive.add(initial_rows)
         tracker.archive.detail_count = old_archive.detail_count + len(evaluations)
     if len(evaluations):
@@ -97,13 +104,15 @@ def fit_start(run: Run, evaluations: Evaluations) -> Start | None:
     return Start(distribution, evaluations=ranked[: max(1, popsize // 2)])
 
 
-def add_initial_rows(run: Run, pending: PendingPoints, rows: Evaluations) -> None:
-    """Hold back rows with constraints or residuals, whose columns f may define differently."""
+def add_initial_rows(run: Run, pending: PendingPoints, earlier: EarlierRows) -> None:
+    """Hold back rows with unnamed constraints or residuals, whose columns f may define differently."""
     if not (archive := run.tracker.archive):
         return
-    rows = attrs.evolve(rows, ids=[INITIAL_ID] * len(rows), details=None)
+    rows = attrs.evolve(earlier.ranked, ids=[INITIAL_ID] * len(earlier.ranked), details=None)
     has_residuals = rows.outputs is not None and run.context.domain.objective_count == 1
-    if rows.constraints is None and not has_residuals:
+    if earlier.layout and not has_residuals:
+        run.require_slots(earlier.layout)
+        run.tracker.ordering.layout = earlier.layout
         archive.add(rows)
     else:
         pending.initial_rows = rows
@@ -117,21 +126,24 @@ def release_initial_rows(run: Run, pending: PendingPoints) -> None:
     repeats = evaluated[(evaluated.points == rows.points[0]).all(axis=1)]
     if not len(repeats) and len(evaluated) < len(rows):
         return
-    pending.initial_rows = None
+    pending.initial_rows, has_objectives = None, run.context.domain.objective_count > 1
     if (
         len(repeats)
-        and _is_reproduced(rows.constraints, repeats.constraints)
-        and _is_reproduced(rows.outputs, repeats.outputs)
+        and _is_reproduced(rows.constraints, repeats.constraints, NOISE_TOLERANCE)
+        and _is_reproduced(rows.outputs, repeats.outputs, NOISE_TOLERANCE * has_objectives)
     ):
         archive.add(rows)
         rebuild_search(run, pending)
+    else:
+        log.warning("The rows of initial only set the start, since f now gives other outputs.")
 
 
-def _is_reproduced(expected: np.ndarray | None, actual: np.ndarray | None) -> bool:
-    """Compare the first rows, relative to each column's typical magnitude."""
+def _is_reproduced(expected: np.ndarray | None, actual: np.ndarray | None, noise: float) -> bool:
+    """Compare the first rows, relative to each column's typical magnitude and to its spread."""
     if expected is None or actual is None:
         return expected is actual
     if expected.shape[1] != actual.shape[1]:
         return False
     magnitudes = np.maximum(abs(expected[0]), np.median(np.nan_to_num(abs(expected)), axis=0))
-    return bool((abs(expected[0] - actual[0]) <= RELATIVE_TOLERANCE * magnitudes).all())
+    tolerances = RELATIVE_TOLERANCE * magnitudes + noise * np.nan_to_num(expected).std(axis=0)
+    return bool((abs(expected[0] - actual[0]) <= tolerances).all())

@@ -30,7 +30,9 @@ from esker_runtime.session.matching import (
 )
 from esker_runtime.session.observer import Observer
 from esker_runtime.session.pending import PendingPoints, create_routes
+from esker_runtime.session.sample import EvaluationSample
 from esker_runtime.session.validation import build_table, find_errors, is_layout_refuted
+lazy from esker_runtime.session.restriction import issue_restricted_points
 
 INJECTED_ID = -1
 
@@ -41,6 +43,7 @@ class Session:
     ) -> None:
         self.problem, self.run, self._pending, self.history = problem, run, pending, history
         self.tracker, self.sign = run.tracker, problem.sign
+        problem.attach_known_function(run.context.space)
         self.observers: list[Observer] = [history]
         self.stop: Stop | None = None
         self.restored_stop: Stop | None = None  # of a search whose exact state is lost
@@ -48,6 +51,10 @@ class Session:
         self.first_error_count = 0  # the failures with that message, since this session was opened
         self.read_journal: Callable[[], Any] | None = None  # set if the run has a store
         self.read_all_evaluations: Callable[[], Evaluations] | None = None  # likewise
+        self.store_path: Any = None  # likewise
+        self.earlier_evaluations: list[Any] = []  # the pairs of `initial`, for a new store
+        self.sample = EvaluationSample(*(run.tracker.archive.tables if run.tracker.archive else ()))
+        self.has_fixed_values = False  # in the latest `ask`
         self.notes: list[str] = []  # sentences for the result's message
         self.evaluation_times: dict[int, tuple[float, float]] = {}  # by id: start and end time
         self.has_actual_points = False  # during a `tell` with `actual`
@@ -103,15 +110,19 @@ class Session:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
-    def ask(self, count: int | None = None) -> Any:
+    def ask(self, count: int | None = None, fixed: Any = None) -> Any:
         pending, tracker, run = self._pending, self.tracker, self.run
         if count is not None:
             count = validate_integer("count", count, minimum=0)
             check_ask_size(count, tracker.budget - tracker.issued_count, self.width)
+        self.has_fixed_values = has_fixed_values = fixed is not None and fixed != {}
         if pending.initial_rows is not None:
             rebuilding.release_initial_rows(run, self.pending)
-        if count is not None or (points := self._issue_whole_batch()) is None:
-            ids = issuing.issue_points(run, self.pending, count, self.add_note)
+        if count is not None or has_fixed_values or (points := self._issue_whole_batch()) is None:
+            if has_fixed_values:
+                ids = issue_restricted_points(self.problem, run, self.pending, count, fixed)
+            else:
+                ids = issuing.issue_points(run, self.pending, count, self.add_note)
             points = self._decode_read_only(pending.get_points(ids).reshape(len(ids), self.width))
             pending.asked_ids = ids
             issuing.update_pending_archive(run, pending)
@@ -198,6 +209,7 @@ class Session:
         tables = [evaluations[:row], corrected, evaluations[row + 1 :]]
         evaluations = Evaluations.concatenate(tables).sort_by_id().fill_constraints(layout.size)
         problem.replace_observations(evaluations)
+        self.sample = EvaluationSample(evaluations)
         is_failure = (evaluations.values == np.inf) & (np.array(evaluations.ids) >= 0)
         self.tracker.failure_count = int(is_failure.sum())
         rebuilding.replace_evaluations(run, self.pending, evaluations)
@@ -240,6 +252,7 @@ class Session:
         self._pending, self.notes = PendingPoints(self._pending.next_id), []
         self.stop = self.restored_stop = self.first_error = self._batch = None
         self.problem.clear_observations()
+        self.sample = EvaluationSample()
         self.history = self.observers[0] = self.history.create_empty_copy()
         self.run.reset(self.run.context.initial.move_to(start)._replace(shift=shift))
         rebuilding.allow_corrections(self.run)
@@ -256,7 +269,12 @@ class Session:
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no store, and no other observer but the history."""
         dropped = {"read_journal": None, "read_all_evaluations": None, "_decoded_batch": None}
+        dropped["store_path"] = None
         return vars(self) | dropped | {"observers": [self.history], "uses_point_ids": False}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.problem.attach_known_function(self.run.context.space)
 
     def _issue_whole_batch(self) -> Any:
         """Return the next batch, or None if other points are pending or queued."""
@@ -376,6 +394,10 @@ class Session:
             if evaluations.details:
                 self._count_failures(evaluations)
         run.record(evaluations)
+        sample = self.sample
+        sample.countdown -= 1
+        if sample.countdown <= 0:
+            sample.add(evaluations)
         if (
             (archive := tracker.archive)
             and archive.detail_count < 0

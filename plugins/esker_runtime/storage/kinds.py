@@ -50,7 +50,8 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
     (
         Domain,
         "domain",
-        "lower upper shape grid choices linear_constraints objective_count conditions",
+        "lower upper shape grid choices linear_constraints objective_count conditions "
+        "has_known_function",
     ),
     (EvaluatedPoints, "evaluated-points", "x values columns"),
     (Evaluation, "evaluation", "value constraints info equalities error residuals"),
@@ -149,7 +150,10 @@ SECOND_VERSIONS = (
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
 # Fields of named tuples that take their default if an older file lacks them.
-ADDED_KEYS = {"kernel.domain": {"conditions"}, "kernel.recommendation": {"overrides_feasible"}}
+ADDED_KEYS = {
+    "kernel.domain": {"conditions", "has_known_function"},
+    "kernel.recommendation": {"overrides_feasible"},
+}
 
 for cls, kind, keys in KERNEL_KINDS:
     stateful(f"kernel.{kind}", keys, version=2 if cls in SECOND_VERSIONS else 1)(cls)

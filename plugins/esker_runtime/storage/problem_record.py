@@ -79,7 +79,10 @@ def restore_problem(record: dict[str, Any], constraints: Constraints, space: Any
 
 
 def get_constraint_limits(constraints: Constraints) -> list[list[Any]]:
-    return [[spec.lower, spec.upper] for spec in constraints.specs]
+    return [
+        [spec.lower, spec.upper, *["keep_feasible"] * spec.keeps_feasible]
+        for spec in constraints.specs
+    ]
 
 
 def describe_variable(variable: Variable) -> dict[str, Any]:

@@ -112,6 +112,7 @@ def rebuild_run(
     builder.evaluation_counts = counts.get("phases", {})  # 0.2.0 has none
     builder.issued_counts = builder.evaluation_counts.copy()
     space = SearchSpace(problem.create_domain(), _read_distribution(record["initial"]))
+    problem.attach_known_function(space)
     run = Run(strategy, space, tracker, builder, record["batch_size"])
     allow_corrections(run)
     assert tracker.archive

@@ -63,4 +63,4 @@ class UnitCube(NamedTuple):
     def _repair_points(self, points: Points) -> Points:
         space, n = self.space, len(self.lower)
         points[:, :n] = points[:, :n].clip(space.lower, space.upper)
-        return space.project_points(points) if space.polytope else space.round_points(points)
+        return space.project_points(points) if space.is_constrained else space.round_points(points)

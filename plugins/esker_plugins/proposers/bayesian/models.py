@@ -22,7 +22,6 @@ from esker_plugins.regression.gaussian_process import GaussianProcess
 RANDOM_COUNT, PARENT_COUNT, ROUND_COUNT, MUTATION_COUNT = 150, 4, 3, 60
 MUTATION_SCALE, SCALE_DECAY = 0.6, 0.7
 IDEAL_MARGIN = 0.3  # of each range; from the best values themselves, no weights extend the front
-MODEL_ERROR_FACTOR = 1.25  # real outputs have kinks and uneven noise, which a regression ignores
 POLYTOPE_DIVISOR = 3  # of those counts, since each candidate must be projected
 
 
@@ -61,16 +60,15 @@ class OutputModels:
         return predictions[:, 0], predictions[:, 1]
 
     def predict_outputs(self, points: Points) -> tuple[Points, Points]:
-        """Return (count, outputs) medians and errors in the outputs' units.
-
-        Two errors on either side of the median contain the posterior's central 95%.
-        """
-        units, quantiles = self.cube.encode_points(points), []
-        for output, model in zip(self.outputs, self.data_models, strict=True):
-            mean, deviation = _predict(model, units)
-            quantiles.append(output.transform.invert(mean + np.outer([-2, 0, 2], deviation)))
-        low, median, high = np.transpose(quantiles, (1, 2, 0))
-        return median, MODEL_ERROR_FACTOR * np.maximum(high - median, median - low) / 2
+        """Return (count, outputs) values and standard errors, in the outputs' units."""
+        units, pairs = (
+            self.cube.encode_points(points),
+            zip(self.outputs, self.data_models, strict=True),
+        )
+        summaries = np.array(
+            [output.transform.summarize(*_predict(m, units)) for output, m in pairs]
+        )
+        return summaries[:, 0].T, summaries[:, 1].T
 
     def rank_candidates(self, acquisition: Any, pending_points: Points) -> Points:
         """Return candidates in the order of their scores, the highest first."""
@@ -100,7 +98,7 @@ class OutputModels:
                 )
             return scores + np.asarray(part_scores)
 
-        divisor = POLYTOPE_DIVISOR if context.space.polytope else 1
+        divisor = POLYTOPE_DIVISOR if context.space.polytope or context.space.region else 1
         parents = known[known_means[: len(known)].argsort(kind="stable")[:PARENT_COUNT]]
         new = cube.decode_fractions(rng.random((RANDOM_COUNT // divisor, known.shape[1])))
         points, scores = new[:0], np.empty(0)

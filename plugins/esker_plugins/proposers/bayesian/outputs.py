@@ -39,6 +39,16 @@ def find_noisy_outputs(context: SearchContext) -> Rows:
     return np.broadcast_to(mask, count)
 
 
+def find_violated_constraints(rows: Evaluations, context: SearchContext) -> Rows:
+    """Return a mask. The user's own points may violate a linear constraint, which does not count."""
+    if rows.constraints is None:
+        return np.full(context.ordering.layout.size, False)
+    is_violated = context.ordering.layout.compute_violations(rows.constraints) > 0
+    if (polytope := context.space.polytope) and is_violated.any():
+        is_violated[~polytope.contains_points(context.space.round_points(rows.points))] = False
+    return np.asarray(is_violated.any(axis=0))
+
+
 def list_outputs(rows: Evaluations, context: SearchContext) -> list[Output]:
     """Return the objectives and then the constraints. To have a value is one more constraint."""
     is_valid, layout, outputs = rows.values < np.inf, context.ordering.layout, []
@@ -57,7 +67,7 @@ def list_outputs(rows: Evaluations, context: SearchContext) -> list[Output]:
         is_known = ~np.isnan(rows.constraints).any(axis=1)
         # One that always holds, as a linear one does, needs no model.
         constraints = rows.constraints[is_known]
-        columns = np.flatnonzero(layout.compute_violations(constraints).any(axis=0))
+        columns = np.flatnonzero(find_violated_constraints(rows, context))
         is_equality = columns >= layout.inequality_count
         if np.count_nonzero(~is_equality) > MAX_CONSTRAINT_COUNT:
             inequalities = constraints[:, columns[~is_equality]]

@@ -44,4 +44,4 @@ def list_discrete_moves(
     distinct = {point.tobytes(): point for point in points}
     distinct.pop(center.tobytes(), None)
     points = np.reshape(list(distinct.values()), (len(distinct), len(center)))
-    return points if space.polytope is None else space.project_points(points)
+    return space.project_points(points) if space.is_constrained else points

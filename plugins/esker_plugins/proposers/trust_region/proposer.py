@@ -99,6 +99,7 @@ class TrustRegion:
         self.initial_values = dict(zip(keys, rows.values[is_initial].tolist(), strict=True))
         if self._contradicts_initial_rows(rows[~is_initial]):
             rows, self.initial_values = rows[~is_initial], {}
+            context.signals["has_inexact_rows"] = True  # a global model can still use them
         if len(rows):
             local.observe(attrs.evolve(rows, ids=[-1] * len(rows)))
         if len((data := local.data).points) > 1:

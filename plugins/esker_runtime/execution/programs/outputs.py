@@ -103,7 +103,7 @@ def build_evaluation(
             entries = numbers[len(limits) :]
         unnamed[kind] = read_constraint_values(entries)
     numbers = list(map(read_value, values.values()))
-    evaluation = apply_limits(numbers if objective_names else numbers[0], outputs, limits)
+    evaluation = apply_limits(numbers if len(objective_names) > 1 else numbers[0], outputs, limits)
     evaluation.constraints += unnamed["constraints"]
     evaluation.equalities += unnamed["equalities"]
     evaluation.residuals, evaluation.error = residuals, error and str(error)
@@ -117,8 +117,9 @@ def _pop_objectives(outputs: dict[str, Any], names: Sequence[str], limits: Limit
             outputs |= outputs.pop("value")
         elif value is None or (isinstance(value, float) and math.isnan(value)):
             return {"value": outputs.pop("value")}
-        elif isinstance(value, list) and len(value) == len(names):
-            outputs |= dict(zip(names, outputs.pop("value"), strict=True))
+        elif len(values := value if isinstance(value, list) else [value]) == len(names):
+            del outputs["value"]
+            outputs |= dict(zip(names, values, strict=True))
     for name in names:
         if name not in outputs:
             raise InputError(

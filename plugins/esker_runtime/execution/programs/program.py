@@ -27,7 +27,7 @@ from esker_runtime.execution.programs.placeholders import has_placeholder, valid
 from esker_runtime.execution.programs.workspace import Workspace
 from esker_runtime.problem.definition import create_variable_names
 from esker_runtime.problem.evaluation import Evaluation
-from esker_runtime.problem.objectives import read_objectives
+from esker_runtime.problem.objectives import read_named_objective, read_objectives
 from esker_runtime.problem.table import has_failed
 
 MAX_STDERR_LENGTH = 2000
@@ -145,7 +145,9 @@ class Program:
     def copy_for_objectives(self, objectives: Any) -> Program:
         """Return a copy that reads the outputs that the argument `objectives` names."""
         program, parsed = copy.copy(self), read_objectives(objectives)
-        program.objective_names = parsed.names if parsed else ()
+        program.objective_names = (
+            parsed.names if parsed else tuple(filter(None, read_named_objective(objectives)[:1]))
+        )
         return program
 
     def copy_for_variables(self, names: Collection[str]) -> Program:

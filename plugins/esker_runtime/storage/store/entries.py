@@ -1,5 +1,6 @@
 """Read the rows of a store, even one that a run is writing to."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,8 +10,8 @@ import numpy as np
 lazy import moocore
 
 from esker_runtime.problem.evaluation import Evaluation
-from esker_runtime.storage.store.database import Database, ReadOnlyDatabase
-from esker_runtime.storage.store.variables import Variables
+from esker_runtime.storage.store.database import Database, ReadOnlyDatabase, WritableDatabase
+from esker_runtime.storage.store.variables import Variables, to_json_value
 
 STATUS_COLUMN = "iif(violation ISNULL, 'failed', iif(violation, 'infeasible', 'feasible'))"
 
@@ -59,6 +60,24 @@ def read_entries(
         except (ValueError, TypeError, LookupError) as cause:
             raise db.make_corruption_error(cause) from None
         yield Entry._make((*row[:6], x, evaluation, duration, asked_x))
+
+
+def write_earlier_entries(db: WritableDatabase, variables: Variables, rows: list[Any]) -> None:
+    """Keep the pairs (x, evaluation) of `initial` for predictions and the report."""
+    if rows:
+        records = [
+            (variables.to_json(x), e.value, e.constraints, e.info, e.equalities) for x, e in rows
+        ]
+        db.put("earlier", to_json_value(records))
+
+
+def read_earlier_entries(db: Database, variables: Variables) -> Iterator[Entry]:
+    records = (
+        db.get("earlier") if db.query_scalar("SELECT 1 FROM meta WHERE key = 'earlier'") else ()
+    )
+    for x, *fields in records:
+        point = variables.decode(json.dumps(x)) if variables.space else variables.from_json(x)
+        yield Entry(0, 0, None, 0.0, math.nan, "earlier", point, Evaluation(*fields))
 
 
 def read_added_ids(db: Database) -> dict[int, int]:

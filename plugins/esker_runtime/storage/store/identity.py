@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import LinearConstraint
 
 from esker.composition.composition import Composition
 from esker.composition.registry import registry
@@ -17,7 +18,9 @@ from esker_runtime.storage.store.variables import Variables, describe_space, to_
 lazy from esker_runtime.storage.migrations import format_1
 
 ARGUMENT_KEYS = ("maximize", "equality_tolerance", "x0", "sigma0", "covariance0", "seed", "workers")
-OPTIONAL_KEYS = dict.fromkeys(("objectives", "tree"))  # absent from a description if None
+OPTIONAL_KEYS = dict.fromkeys(
+    ("objectives", "objective_name", "tree")
+)  # absent from a description if None
 
 
 def describe_problem(session: Session, options: Options, notes: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +30,7 @@ def describe_problem(session: Session, options: Options, notes: dict[str, Any]) 
         "space": space and describe_space(space),
         "shape": [] if space else variables.shape,
         "bounds": None if space else np.column_stack((variables.lower, variables.upper)),
-        "maximize": options.maximize,
+        "maximize": options.sign < 0,
         "constraints": get_constraint_limits(session.problem.constraints),
         "equality_tolerance": options.equality_tolerance,
         "x0": options.x0 if space else variables.x0.reshape(variables.shape),
@@ -41,6 +44,13 @@ def describe_problem(session: Session, options: Options, notes: dict[str, Any]) 
     }
     if objectives := session.problem.objectives:
         description["objectives"] = objectives.describe()
+    if options.objective_name:
+        description["objective_name"] = options.objective_name
+    if options.title:
+        description["title"] = options.title
+    if blocks := session.problem.constraints.get_linear_blocks():
+        is_complete = len(blocks) == len(description["constraints"])
+        description["linear_constraints"] = blocks if is_complete else None
     if tree := getattr(session.problem.codec, "tree", None):
         description["tree"] = tree.describe()
     return dict(json.loads(json.dumps(to_json_value(description | notes))))
@@ -59,7 +69,7 @@ def require_same_problem(
     options: Options,
     strategy: Composition,
 ) -> None:
-    ignored = {"workers", "is_x0_default", "initial"} | (
+    ignored = {"workers", "is_x0_default", "initial", "title"} | (
         {"seed"} if options.seed is None else set()
     )
     # Format 1 does not record whether the x0 of an array was given.
@@ -85,6 +95,10 @@ def build_optimizer_arguments(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the `Optimizer` arguments whose description equals `stored`."""
     variables, arguments = Variables(stored), {key: stored[key] for key in ARGUMENT_KEYS}
     arguments["objectives"], space = stored.get("objectives"), variables.space
+    if name := stored.get("objective_name"):
+        arguments["objectives"] = {name: "max" if stored["maximize"] else "min"}
+    if blocks := stored.get("linear_constraints"):
+        arguments["constraints"] = [LinearConstraint(*block) for block in blocks]
     if variables.tree:
         arguments["x0"] = variables.from_json(stored["x0"])
     if not space:

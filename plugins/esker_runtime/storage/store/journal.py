@@ -98,7 +98,7 @@ class SqliteJournal(Observer):
 
     @override
     def on_ask(self, run: RunView, ids: Sequence[int], points: Any, count: int | None) -> None:
-        if not self.is_replayable:
+        if not self.is_replayable or self.session.has_fixed_values:
             self.write_snapshot()  # it includes these points
             return
         try:

@@ -17,6 +17,7 @@ from esker_runtime.session.factory import create_session
 from esker_runtime.session.session import Session
 from esker_runtime.storage.checkpoint import encode_session
 from esker_runtime.storage.store.database import Database, WritableDatabase
+from esker_runtime.storage.store.entries import write_earlier_entries
 from esker_runtime.storage.store.identity import (
     build_optimizer_arguments,
     describe_problem,
@@ -118,6 +119,7 @@ def _open_run(
             db.put("problem", problem | describe_strategy_keys(session.run.context.composition))
             _set_constraint_names(session, problem)
             variables = Variables(problem, session.problem.space)
+            write_earlier_entries(db, variables, session.earlier_evaluations)
             journal = SqliteJournal(session, db, variables, is_shared)
             journal.write_snapshot()
     if constraints := session.problem.constraints:
@@ -125,6 +127,7 @@ def _open_run(
         journal.verify_function("constraints", constraints.specs, evaluate, options.verify)
     session.observers.append(journal)
     session.read_journal = partial(read_evaluations, db.path)
+    session.store_path = db.path
     session.read_all_evaluations = journal.read_all_evaluations
     journal.close_if_finished()
     return session
@@ -163,14 +166,16 @@ def _resume_run(
 
 def _set_constraint_names(session: Session, problem: dict[str, Any]) -> None:
     """Name the inequalities, and then the equalities, after the outputs that they limit."""
-    if outputs := problem.get("outputs"):
+    if (outputs := problem.get("outputs", {})) or problem.get("linear_constraints"):
+        inequalities, equalities = Variables(problem).linear_names
         names = [name for name, limits in outputs.items() for key in limits if key != "equals"]
+        names = [*inequalities, *names, *equalities]
         names += [name for name, limits in outputs.items() if "equals" in limits]
         session.problem = attrs.evolve(session.problem, constraint_names=names)
 
 
 def _read_arguments(db: Database) -> dict[str, Any]:
-    if (problem := db.get("problem"))["constraints"]:
+    if (problem := db.get("problem"))["constraints"] and not problem.get("linear_constraints"):
         raise InputError(
             f'The run in "{db.name}" has constraints that are Python functions, which a store '
             "cannot hold. Resume it from the program that began it."

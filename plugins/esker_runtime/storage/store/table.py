@@ -17,6 +17,7 @@ from esker_runtime.storage.store.entries import (
     open_store,
     read_added_ids,
     read_cancelled_points,
+    read_earlier_entries,
     read_entries,
     read_output_limits,
     read_pending_points,
@@ -51,7 +52,7 @@ class TableLayout:
             for name in variables.names
         }
         self._used_keys = set(map(_normalize_name, ["id", *self.variable_columns.values()]))
-        self.objective_columns = self._claim_names(variables.objectives or ["value"], "output.")
+        self.objective_columns = self._claim_names(variables.objective_names, "output.")
         texts = db(
             "SELECT constraints, equalities FROM evaluations "
             "WHERE coalesce(constraints, equalities) NOTNULL ORDER BY violation ISNULL LIMIT 1"
@@ -136,8 +137,9 @@ class TableLayout:
                 elif name in sizes and isinstance(value, list):
                     sizes[name] = len(value)
         indices, offset = dict[str, int](), 0
-        for label, count in zip(("constraint", "equality"), self.constraint_counts, strict=True):
-            named_count = sum(
+        kinds = ("constraint", "equality"), self.constraint_counts, self.variables.linear_names
+        for label, count, linear_names in zip(*kinds, strict=True):
+            named_count = len(linear_names) * bool(self.limits) + sum(
                 sizes[name]
                 for name, limit in self.limits.items()
                 for key in limit
@@ -146,7 +148,7 @@ class TableLayout:
             unnamed = range(offset + named_count, offset + count)[:MAX_OUTPUT_COLUMN_COUNT]
             indices |= {f"{label}_{number}": index for number, index in enumerate(unnamed, 1)}
             offset += count
-        excluded = {*self.variables.objectives, *(n for n, size in sizes.items() if size != 1)}
+        excluded = {*self.variables.objective_names, *(n for n, size in sizes.items() if size != 1)}
         return [name for name in names if name not in excluded], indices
 
 
@@ -159,6 +161,7 @@ class StoreTable:
     problem      the stored description, with the bounds, the space and the equality tolerance
     directions   "min" or "max" for each objective column
     limits       "min", "max" or "equals" for each column that a constraint limits
+    earlier_rows those of `initial`, with the status "earlier"
     corrections  the replaced rows, oldest first, each with the time of its correction
     """
 
@@ -166,15 +169,23 @@ class StoreTable:
         self.layout = layout = TableLayout(db, variables)
         self.problem = db.get("problem")
         self.rows = layout.create_array(iterate_rows(db, variables, include_unevaluated=True))
+        self.earlier_rows = layout.create_array(read_earlier_entries(db, variables))
         self.corrections = layout.create_array(iterate_corrected_rows(db, variables))
-        single = {"value": {"direction": "max" if self.problem["maximize"] else "min"}}
+        single = {
+            variables.objective_names[0]: {
+                "direction": "max" if self.problem["maximize"] else "min"
+            }
+        }
         objectives, columns = variables.objectives or single, layout.objective_columns
         self.directions = {columns[name]: each["direction"] for name, each in objectives.items()}
         columns = columns | layout.output_columns
         named = {columns[name]: limit for name, limit in layout.limits.items() if name in columns}
+        starts = zip((0, layout.constraint_counts[0]), variables.linear_names, strict=True)
+        linear_indices = {*range(start, start + len(names)) for start, names in starts}
         self.limits = named | {
             column: {"max" if name.startswith("constraint") else "equals": 0.0}
             for name, column in layout.constraint_columns.items()
+            if layout.constraint_indices[name] not in linear_indices
         }
 
 

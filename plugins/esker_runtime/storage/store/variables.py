@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from esker_runtime.problem.definition import create_variable_names
+from esker_runtime.problem.linear import format_linear_constraints
 from esker_runtime.problem.space import (
     Choice,
     Int,
@@ -54,6 +55,8 @@ class Variables:
         description = problem["space"] or {}
         self.shape = tuple(problem["shape"])
         self.objectives: dict[str, Any] = problem.get("objectives") or {}  # empty for one objective
+        self.objective_names = list(self.objectives or [problem.get("objective_name", "value")])
+        self.linear_blocks = problem.get("linear_constraints") or []
         self.tree = ArrayTree.from_description(problem["tree"]) if "tree" in problem else None
         self.labels = {
             name: kind["choices"] for name, kind in description.items() if "choices" in kind
@@ -74,6 +77,13 @@ class Variables:
         if self.tree:
             return list(self.tree.names)
         return list(self.space or create_variable_names(int(np.prod(self.shape))))
+
+    @property
+    def linear_names(self) -> tuple[list[str], list[str]]:
+        """Of the inequalities and the equalities that precede the other constraints."""
+        return format_linear_constraints(
+            self.linear_blocks, self.names if self.linear_blocks else []
+        )
 
     def encode(self, x: Any) -> bytes | str:
         if self.space is None:
