@@ -15,6 +15,8 @@ from esker.search.protocol import Recommendation
 class RunTracker:
     """Values are those that the search sees: lower is better, and a failure is +inf."""
 
+    front_estimate: tuple[Evaluations, Points] | None = None
+
     def __init__(self, layout: ConstraintLayout) -> None:
         self.ordering = Ordering(layout)
         self.archive: Archive | None = None
@@ -41,7 +43,7 @@ class RunTracker:
         self.best_details: Any = None
         self.best_id = 0
         self.recommendation: Recommendation | None = None
-        self.front_estimate: tuple[Evaluations, Points] | None = None
+        self.front_estimate = None
 
     def update_incumbent(self, evaluations: Evaluations) -> None:
         """Keep the best row, if it is better than the incumbent. Rows are sorted by id."""

@@ -26,7 +26,7 @@ JOINT_LENGTH_PRIOR = (0.48, 0.9)  # times the square root of the dimension
 MAIN_VARIANCE_PRIOR = (0.3, 1.0)  # divided by the dimension
 MAIN_LENGTH_PRIOR = (0.3, 0.7)
 JOINT_VARIANCE_PRIOR = (1.0, 1.5)
-NOISE_VARIANCE_PRIORS = {False: (0.003, 3.0), True: (0.1, 1.7)}  # by whether noise is known
+NOISE_VARIANCE_PRIORS = {False: (0.003, 3.0), True: (0.06, 2.2)}  # by whether noise is known
 
 
 class Features(NamedTuple):

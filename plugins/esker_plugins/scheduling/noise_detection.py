@@ -26,8 +26,8 @@ SCALE_VALUE_COUNT = 4  # the first values, which show the scale of f
 SINGLE_TOLERANCE, DOUBLE_TOLERANCE = 1e-6, 1e-13
 
 # While distinct points have equal values, two noisy values may tie too, so there are more probes.
-MAX_TIE_PROBE_COUNT = 6
-TIE_PROBE_INTERVAL, TIE_PROBE_GROWTH = 8, 1.3  # the least evaluations and growth between them
+MAX_TIE_PROBE_COUNT = 8
+TIE_PROBE_INTERVAL, TIE_PROBE_GROWTH = 5, 1.3  # the least evaluations and growth between them
 RECENT_VALUE_COUNT = 20
 MIN_DISTINCT_FRACTION = 0.8  # of the recent values
 
@@ -145,6 +145,7 @@ class NoiseDetector:
         error = abs(first.item(0) - second.item(0)) / 2
         return Recommendation(point, mean.item(0), error, constraints, math.inf)
 
+    @np.errstate(invalid="ignore", over="ignore")
     def _is_discontinuous(self) -> bool:
         """Return whether a constraint has jumped between the last two points, as under noise.
 
@@ -185,9 +186,10 @@ class NoiseDetector:
         return point_count <= budget <= point_count + self.probe_count and budget < math.inf
 
     def _needs_tie_probe(self) -> bool:
+        """Ties are usual without noise too in a small space, and in one of several objectives."""
         count, values = self.context.status.evaluation_count, self.recent_values
         if not 0 < self.probe_count < min(MAX_TIE_PROBE_COUNT, 1 + count // TIE_PROBE_INTERVAL):
             return False
-        if count >= self.context.space.point_count / 2:  # discrete objectives often have ties
+        if count >= self.context.space.point_count / 2 or self.context.domain.objective_count > 1:
             return False
         return len(set(values)) < MIN_DISTINCT_FRACTION * len(values)

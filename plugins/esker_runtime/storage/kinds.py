@@ -145,11 +145,15 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
 ]
 
 SECOND_VERSIONS = (
-    *(Archive, Composition, LoopSearch, Run, RunTracker),
+    *(Archive, Composition, LoopSearch, Run),
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
 # Fields of named tuples that take their default if an older file lacks them.
-ADDED_KEYS = {"kernel.domain": {"conditions"}, "kernel.recommendation": {"overrides_feasible"}}
+ADDED_KEYS = {
+    "kernel.domain": {"conditions"},
+    "kernel.run-tracker": {"front_estimate"},
+    "kernel.recommendation": {"overrides_feasible"},
+}
 
 for cls, kind, keys in KERNEL_KINDS:
     stateful(f"kernel.{kind}", keys, version=2 if cls in SECOND_VERSIONS else 1)(cls)

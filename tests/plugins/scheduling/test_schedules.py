@@ -145,7 +145,11 @@ def test_proposer_serves_several_objectives():
         objectives=2,
         budget=30,
     )
-    assert count_phase_evaluations(result) == {"RandomSearch": 8, "pareto-trust-regions": 22}
+    assert count_phase_evaluations(result) == {
+        "RandomSearch": 8,
+        "pareto-trust-regions": 21,
+        "chooser by-facts": 1,
+    }
     assert "sampler" not in result.strategy
 
 

@@ -21,6 +21,7 @@ from esker_plugins.evolution.numerics.blas import run_on_one_thread
 from esker_plugins.proposers.bayesian.models import OutputModels, select_rows
 from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs
 
+MIN_ROW_COUNT = 5  # with fewer, the priors would decide the error
 MIN_TARGET_ROW_COUNT, TARGET_MARGIN = 30, 3  # the latter in standard errors
 MAX_UPDATE_COUNT = 50  # per budget, since a fit takes time
 MAX_STALE_FRACTION = 0.2  # of the rows, since a run may end long before its budget
@@ -75,7 +76,7 @@ class PosteriorEstimator:
         is_due = count - self.row_count >= interval or status.evaluation_count >= status.budget
         if context.signals.get("is_estimated_by_repeats") or (self.row_count and not is_due):
             return
-        if rows := select_rows(context, self.max_rows):
+        if count >= MIN_ROW_COUNT and (rows := select_rows(context, self.max_rows)):
             self.row_count, size = count, len(rows) ** 2
             arguments = context, rows, self.regressions, True
             run_on_one_thread(lambda: self._update_report(OutputModels(*arguments)), size)
