@@ -9,7 +9,7 @@ from esker_plugins.evolution.numerics.limits import MAX_FITTED_VALUE, TINY
 from esker_plugins.regression.warping import MAX_EXPONENT, unwarp_differences, warp_differences
 
 WARPS = (0.0, 1.0, 4.0, 16.0)  # in units of the distance from the minimum to the median
-MODEL_ERROR_FACTOR = 1.25  # real outputs have kinks and uneven noise, which a regression ignores
+MODEL_ERROR_FACTOR = 1.4  # real outputs have kinks and uneven noise, which a regression ignores
 LINEAR_RANGE = 10  # in units of the distance from the lower quartile to the median
 
 

@@ -146,12 +146,13 @@ KERNEL_KINDS: list[tuple[type, str, str]] = [
 ]
 
 SECOND_VERSIONS = (
-    *(Archive, Composition, LoopSearch, Run, RunTracker),
+    *(Archive, Composition, LoopSearch, Run),
     *(SearchBuilder, SearchContext, SearchReport, SteadyState),
 )
-# Fields of named tuples that take their default if an older file lacks them.
+# Fields that take their default if an older file lacks them.
 ADDED_KEYS = {
     "kernel.domain": {"conditions", "has_known_function"},
+    "kernel.run-tracker": {"front_estimate"},
     "kernel.recommendation": {"overrides_feasible"},
 }
 

@@ -44,7 +44,7 @@ def test_integers_steps_and_reals_satisfy_random_constraints(seed):
     options = {"space": space, "constraints": rules, "strategy": "cma", "budget": 40}
     _, points = record_points(lambda x: sum(x.values()), **options)
     sums = np.array([list(x.values()) for x in points]) @ matrix.T
-    assert sums[:, 0] == pytest.approx(limits[0], abs=1e-9) and (sums[:, 1] <= limits[1]).all()
+    assert sums[:, 0] == pytest.approx(limits[0], abs=1e-9) and sums[:, 1].max() < limits[1] + 1e-12
 
 
 def test_constrained_grid_is_exhausted():

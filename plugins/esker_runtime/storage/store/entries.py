@@ -72,10 +72,7 @@ def write_earlier_entries(db: WritableDatabase, variables: Variables, rows: list
 
 
 def read_earlier_entries(db: Database, variables: Variables) -> Iterator[Entry]:
-    records = (
-        db.get("earlier") if db.query_scalar("SELECT 1 FROM meta WHERE key = 'earlier'") else ()
-    )
-    for x, *fields in records:
+    for x, *fields in db.get_optional("earlier"):
         point = variables.decode(json.dumps(x)) if variables.space else variables.from_json(x)
         yield Entry(0, 0, None, 0.0, math.nan, "earlier", point, Evaluation(*fields))
 
