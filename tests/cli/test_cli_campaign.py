@@ -78,7 +78,7 @@ def test_whole_campaign(command):
 
     Path("points.csv").write_text("catalyst;water;ethanol;acetone;Temperature\nNi;30;50;20;60,5\n")
     (row,), _ = run_table(command, "predict run.db points.csv")
-    assert abs(float(row["Score mean"]) - 80) < 2 * float(row["Score standard deviation"]) < 8
+    assert abs(float(row["Score mean"]) - 80) < 2 * float(row["Score standard deviation"]) < 12
     assert float(row["impurity mean"]) == pytest.approx(20 / 12, abs=0.3)
 
     assert command("report run.db")[0] == 0

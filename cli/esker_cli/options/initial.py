@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import numpy as np
 
 from esker import Evaluation, Float, InputError, Space
 from esker_cli.formats.cells import normalize_column_name
@@ -139,7 +140,7 @@ def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> d
         return {}
     info = table.parse_json(row, "info") if row.cells.get("info", "").startswith("{") else {}
     return {
-        name: info[name] if name in info else table.parse_numbers(row, name)
+        name: info[name] if name in info else np.squeeze(table.parse_numbers(row, name)).tolist()
         for name in limits
         if name in info or (name in row.cells and not (is_export and name in EXPORT_COLUMNS))
     }

@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from esker import Condition, PhaseRun, Rows, SearchContext
-from esker_plugins.proposers.bayesian.cube import find_bounded_numbers
+from esker_plugins.proposers.bayesian.cube import find_bounded_numbers, has_start_point
 from esker_plugins.proposers.bayesian.outputs import find_noisy_outputs, find_violated_constraints
 from esker_plugins.proposers.trust_region.multistart import is_remaining_budget_low
-from esker_plugins.space.search_space import SearchSpace
 
 # In evaluations per variable.
 SCALAR_MODEL_LIMIT = 50  # BFGS then finishes a smooth search with as few, in much less time
@@ -107,12 +106,13 @@ def is_bounded(phase: PhaseRun) -> bool:
 
 @register_condition("value-only")
 def is_value_only(phase: PhaseRun) -> bool:
-    """No evaluation has residuals or has violated a constraint, or the space is conditional."""
+    """The space is conditional, or has no residuals or violations; noise admits inequalities."""
     if phase.space.is_conditional:
         return True
     rows = phase.archive.evaluations
     has_residuals = rows.outputs is not None and has_one_objective(phase)
-    return not (has_residuals or find_violated_constraints(rows, phase.context).any())
+    first = 0 if is_exact(phase) else phase.context.ordering.layout.inequality_count
+    return not (has_residuals or find_violated_constraints(rows, phase.context)[first:].any())
 
 
 @register_condition("model-is-applicable")
@@ -143,7 +143,7 @@ def is_global_search_due(phase: PhaseRun) -> bool:
     has_batches = context.batch_size > 2 or context.is_async
     has_stalled = has_local_search_ended(phase) or signals.get("has_inexact_rows", False)
     is_due = is_remaining_budget_low(context) and (has_batches or has_stalled)
-    return has_one_objective(phase) and (is_due or not _has_start_point(phase.space))
+    return has_one_objective(phase) and (is_due or not has_start_point(phase.space))
 
 
 @register_condition("repeats-due")
@@ -267,12 +267,3 @@ def _find_violated(phase: PhaseRun) -> Rows:
 def _is_serial_scalar(phase: PhaseRun) -> bool:
     signals = phase.signals
     return bool(signals.get("has_one_output", True) and signals.get("concurrency", 1) <= 2)
-
-
-def _has_start_point(space: SearchSpace) -> bool:
-    """The default x0 is the midpoint of the bounds, moved within the known constraints."""
-    lower, upper = space.domain.compute_extent()
-    midpoint = space.find_feasible_point(
-        np.append((lower + upper) / 2, space.initial.point[len(lower) :])
-    )
-    return not np.allclose((space.initial.mean - midpoint[: len(lower)]) / (upper - lower), 0)

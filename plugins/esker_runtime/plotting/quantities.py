@@ -51,4 +51,6 @@ def format_estimate(value: float, standard_error: float) -> str:
     """Return the 95% interval, rounded to two digits of its half-width."""
     margin = 2 * standard_error
     digits = 1 - math.floor(math.log10(margin)) if 0 < margin < math.inf else 300
-    return f"{format_number(round(value, digits))} ± {format_number(round(margin, digits))}"
+    numbers = round(value, digits) + 0.0, round(margin, digits)
+    is_short = 0 < digits <= DIGIT_COUNT and abs(value) < 10**DIGIT_COUNT
+    return " ± ".join(f"{x:.{digits}f}" if is_short else format_number(x) for x in numbers)

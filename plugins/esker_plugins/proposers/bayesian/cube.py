@@ -18,6 +18,17 @@ def find_bounded_numbers(space: SearchSpace) -> Rows:
     return upper - lower <= MAX_WIDTH * space.sigma0
 
 
+def has_start_point(space: SearchSpace) -> bool:
+    """The default x0 is the midpoint of the bounds, moved within the known constraints."""
+    if not find_bounded_numbers(space).all():
+        return True
+    lower, upper = space.domain.compute_extent()
+    midpoint = space.find_feasible_point(
+        np.append((lower + upper) / 2, space.initial.point[len(lower) :])
+    )
+    return not np.allclose((space.initial.mean - midpoint[: len(lower)]) / (upper - lower), 0)
+
+
 class UnitCube(NamedTuple):
     """Its rows hold each number, scaled to [0, 1], and then the labels."""
 

@@ -19,7 +19,7 @@ from esker import (
     stateful,
 )
 from esker_plugins.evolution.numerics.blas import run_on_one_thread
-from esker_plugins.proposers.bayesian.cube import UnitCube
+from esker_plugins.proposers.bayesian.cube import UnitCube, has_start_point
 from esker_plugins.proposers.bayesian.models import OutputModels, select_rows
 from esker_plugins.proposers.bayesian.parts import ExpectedImprovement, LatinHypercube
 from esker_plugins.regression.gaussian_process import GaussianProcess
@@ -79,7 +79,8 @@ class BayesianSearch:
         self.best_value, self.has_local_end = status.best_value, False
         self.omitted_ids: list[int] = []
         self.slice_end = 0.0  # an evaluation count
-        if status.evaluation_count < self.design_size and status.target == -math.inf:
+        is_first = status.evaluation_count < self.design_size and status.target == -math.inf
+        if is_first and self.min_gain and not has_start_point(context.space):
             first_count = min(FIRST_FRACTION * status.budget, MAX_FIRST_COUNT * (width + 2))
             self.slice_end = first_count if status.budget < math.inf else 0
         self._extend_slice()

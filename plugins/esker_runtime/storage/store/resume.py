@@ -122,7 +122,8 @@ def _open_run(
             write_earlier_entries(db, variables, session.earlier_evaluations)
             journal = SqliteJournal(session, db, variables, is_shared)
             journal.write_snapshot()
-    if constraints := session.problem.constraints:
+        is_described = db.get("problem").get("linear_constraints")  # and so compared already
+    if (constraints := session.problem.constraints) and not is_described:
         evaluate = partial(constraints.complete_evaluation, result=Evaluation(0.0))
         journal.verify_function("constraints", constraints.specs, evaluate, options.verify)
     session.observers.append(journal)
