@@ -106,12 +106,13 @@ def is_bounded(phase: PhaseRun) -> bool:
 
 @register_condition("value-only")
 def is_value_only(phase: PhaseRun) -> bool:
-    """The space is conditional, or has no residuals or violations; noise admits inequalities."""
+    """The space is conditional, or has no residuals or violations but those of noisy batches."""
     if phase.space.is_conditional:
         return True
     rows = phase.archive.evaluations
     has_residuals = rows.outputs is not None and has_one_objective(phase)
-    first = 0 if is_exact(phase) else phase.context.ordering.layout.inequality_count
+    admits_inequalities = _has_batches(phase) and not is_exact(phase)
+    first = phase.context.ordering.layout.inequality_count * admits_inequalities
     return not (has_residuals or find_violated_constraints(rows, phase.context)[first:].any())
 
 
@@ -140,9 +141,8 @@ def is_global_search_due(phase: PhaseRun) -> bool:
     context, signals = phase.context, phase.signals
     if phase.space.is_conditional or not is_exact(phase):
         return True
-    has_batches = context.batch_size > 2 or context.is_async
     has_stalled = has_local_search_ended(phase) or signals.get("has_inexact_rows", False)
-    is_due = is_remaining_budget_low(context) and (has_batches or has_stalled)
+    is_due = is_remaining_budget_low(context) and (_has_batches(phase) or has_stalled)
     return has_one_objective(phase) and (is_due or not has_start_point(phase.space))
 
 
@@ -262,6 +262,10 @@ def _find_violated(phase: PhaseRun) -> Rows:
     if not phase.context.status.constraint_layout.size:
         return np.full(0, False)
     return find_violated_constraints(phase.archive.get_first_rows(MAX_GLOBAL_COUNT), phase.context)
+
+
+def _has_batches(phase: PhaseRun) -> bool:
+    return phase.context.batch_size > 2 or phase.context.is_async
 
 
 def _is_serial_scalar(phase: PhaseRun) -> bool:

@@ -19,6 +19,7 @@ MIN_DISTANCE = 1e-3  # in steps; differences over less are mostly rounding error
 MAX_NEAR_DISTANCE = 5.0
 MAX_FIT_COUNT = 24  # each fit moves the kernel's parameters by one level
 MAX_RELATIVE_ERROR = 0.3  # of a determined effect, relative to the largest one on its output
+REFIT_FACTOR = 2  # on the errors, so that they cover about 95% of the effects of test functions
 MIN_DETERMINED_FRACTION = 0.9
 
 
@@ -39,6 +40,7 @@ class LocalModel(NamedTuple):
     step_lengths: Vector  # in the coordinates of `model`
     differences: Points  # the fitted outputs minus the design's
     is_noisy: bool
+    refits: tuple[LocalModel, ...] = ()  # on parts of the rows
 
     @property
     def is_continuous(self) -> Rows:
@@ -50,7 +52,29 @@ class LocalModel(NamedTuple):
         if self.is_noisy:
             return changes, errors
         # What the model takes for noise is then a real feature, such as a kink, at either end.
-        return changes, np.hypot(errors, 2 * math.sqrt(2) * self.model.compute_noises())
+        errors = np.hypot(errors, 2 * math.sqrt(2) * self.model.compute_noises())
+        # Rows along a search's path fit a wrong model too, which only other rows reveal.
+        shifts = [
+            abs(each._predict_smooth_changes(displacements)[0] - changes) for each in self.refits
+        ]
+        return changes, REFIT_FACTOR * np.hypot(
+            errors, np.max(shifts, axis=0)
+        ) if shifts else errors
+
+    def add_refits(self) -> LocalModel:
+        """Fit again without the nearest rows, without the farthest, and on alternate rows."""
+        points, count = self.model.displacements, len(self.differences)
+        order = np.linalg.norm(points, axis=1).argsort(kind="stable")
+        subsets = order[count // 4 :], order[: 3 * count // 4], order[::2], order[1::2]
+        refits = [
+            self._replace(
+                model=_fit_outputs(points[rows], self.differences[rows]),
+                differences=self.differences[rows],
+            )
+            for rows in subsets
+            if len(rows) >= points.shape[1] + 3 and not self.is_noisy
+        ]
+        return self._replace(refits=tuple(refits))
 
     def _predict_smooth_changes(self, displacements: Points) -> tuple[Points, Points]:
         model, displacements = self.model, displacements * self.step_lengths
@@ -159,7 +183,7 @@ def fit_local_model(
             is_noisy,
         )
         if (score := local.compute_determined_fraction()) >= MIN_DETERMINED_FRACTION:
-            return local
+            return local.add_refits()
         if score > (best[0] if best else 0):
             best = score, local
     if best is None:
@@ -167,7 +191,7 @@ def fit_local_model(
             "No effect on the objective is distinct from the model's error. The evaluations near "
             "this design are too few or too noisy, or the objective is not smooth there."
         )
-    return best[1]
+    return best[1].add_refits()
 
 
 def _round_step(variable: Variable, center: float, step: float) -> float:
