@@ -45,6 +45,7 @@ plugins:
 nav:
   - Overview: index.md
   - tutorial.md
+  - laboratory.md
   - choosing.md
   - How-to guides:
       - Define the problem:
@@ -61,6 +62,8 @@ nav:
           - ask-and-tell.md
           - parallel.md
           - store.md
+          - spreadsheets.md
+          - prediction.md
           - stopping.md
           - control.md
           - batch.md

@@ -180,7 +180,7 @@ def test_objectives_in_tables(command):
     assert "front: 3." in command("tell run.db results.csv --correct 2")[1]
     Path("old.csv").write_text(command("export run.db")[1])
     status, _, error = command("ask p.toml --store new.db --initial old.csv")
-    assert status == 0 and "1 of the 5 rows" in error and "old.csv, line 6" in error
+    assert status == 0 and "uses 4 of the 5 rows" in error and "old.csv, line 6" in error
 
 
 def test_residuals_in_a_table(command):

@@ -143,7 +143,7 @@ def test_initial_names_each_skipped_line(command, store):
     status, _, error = command("ask p.toml --store new.db --initial old.csv")
     assert status == 0
     assert (
-        '4 of the 5 rows of initial are skipped: old.csv, line 4, 6 (no finite number for "value");'
+        '1 of the 5 rows of initial. Skipped: old.csv, line 4, 6 (no finite number for "value");'
         " old.csv, line 7 (an invalid point); old.csv, line 8 (no number for a constraint)."
     ) in error
 

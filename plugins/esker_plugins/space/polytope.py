@@ -38,6 +38,9 @@ class Polytope:
         norms = np.linalg.norm(matrix * self.scales, axis=1)
         self.matrix, self.limits = matrix / norms[:, None], limits / norms
         self.inequality_count = len(limits) - int(np.count_nonzero(is_equality))
+        self._factorize_equalities()
+
+    def _factorize_equalities(self) -> None:
         equalities = self.matrix[self.inequality_count :] * self.scales
         left, singular_values, right = np.linalg.svd(equalities, full_matrices=False)
         is_independent = singular_values > 1e-13
@@ -45,9 +48,16 @@ class Polytope:
         self.inverse = self.basis.T @ (left[:, is_independent] / singular_values[is_independent]).T
 
     def fix_columns(self, columns: Rows, values: Vector) -> Polytope:
-        fixed = copy.copy(self)
+        """Return a copy for projecting points that have these values."""
+        fixed, terms = copy.copy(self), self.matrix[:, columns] * values
         fixed.lower, fixed.upper = self.lower.copy(), self.upper.copy()
         fixed.lower[columns] = fixed.upper[columns] = values
+        fixed.matrix, fixed.limits = self.matrix.copy(), self.limits - terms.sum(axis=1)
+        fixed.matrix[:, columns] = 0
+        is_tight = abs(fixed.limits) <= 10 * MARGIN * abs(terms).sum(axis=1)
+        is_settled = is_tight & ~fixed.matrix.any(axis=1)  # it holds, up to rounding
+        fixed.limits[is_settled] = np.flatnonzero(is_settled) < self.inequality_count
+        fixed._factorize_equalities()
         return fixed
 
     def contains_points(self, points: Points, margin: float = MARGIN) -> Rows:

@@ -41,6 +41,7 @@ class SearchSpace:
         self.is_conditional = bool(domain.conditions)
         has_polytope = domain.linear_constraints is not None
         self.polytope = Polytope(domain, initial) if has_polytope else None
+        self.projector = self.polytope  # it also keeps the `fixed_values`
         self.is_constrained = has_polytope or domain.has_known_function
         self.region: FeasibleRegion | None = None
         self.fixed_values: dict[int, float] = {}
@@ -56,7 +57,7 @@ class SearchSpace:
         space.is_constrained, space.fixed_values = True, values
         numbers = {column: value for column, value in values.items() if column < len(self.lower)}
         columns, settings = np.array(list(numbers), int), np.array(list(numbers.values()))
-        space.polytope = self.polytope and self.polytope.fix_columns(columns, settings)
+        space.projector = self.polytope and self.polytope.fix_columns(columns, settings)
         if self.region:
             space.set_known_function(self.region.compute_violation)
         return space
@@ -289,7 +290,7 @@ class SearchSpace:
         return next((point for point in points if not is_known(compute_key(point))), None)
 
     def _project_linearly(self, point: Vector) -> Vector | None:
-        n, polytope = len(self.lower), self.polytope
+        n, polytope = len(self.lower), self.projector
         point = np.append(point[:n].clip(self.lower, self.upper), point[n:])
         point[list(self.fixed_values)] = list(self.fixed_values.values())
         point = self.round_points(point)

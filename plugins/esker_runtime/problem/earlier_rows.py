@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -112,10 +113,11 @@ def _adjust_outputs(
 ) -> list[Evaluation]:
     """Add the predicted effect of each move, and predict an objective that is missing."""
     rows = [np.append(each.value, get_row(each)) for each in evaluations]
-    is_regular = len(set(map(len, rows))) == 1 and all(e.residuals is None for e in evaluations)
-    if not is_regular or len(columns.variables) > MAX_VARIABLE_COUNT:
+    has_residuals = any(each.residuals is not None for each in evaluations)
+    if has_residuals or len(columns.variables) > MAX_VARIABLE_COUNT:
         return evaluations
-    outputs, count = np.array(rows), np.size(evaluations[0].value)
+    width, count = statistics.mode(map(len, rows)), np.size(evaluations[0].value)
+    outputs = np.array([row if len(row) == width else np.full(width, np.nan) for row in rows])
     is_known = np.isfinite(outputs)
     is_usable = is_known[:, :count].any(axis=1)
     indices = np.flatnonzero(is_usable & (is_moved | ~is_known[:, :count].all(axis=1)))

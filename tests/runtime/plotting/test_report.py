@@ -152,7 +152,7 @@ def test_workload_excludes_pauses():
 def test_format_1_store_has_named_constraints():
     page = render_report(shutil.copy(FORMAT_1_STORE, "run.db"))
     assert read_cells(page, "constraints") == [["stress", "4", "≤", "4", "0", "active"]]
-    assert "no durations" in page and "2 pending" in page
+    assert "Where did the time go" not in page and "2 pending" in page
 
 
 def test_report_during_run_shows_results_so_far():

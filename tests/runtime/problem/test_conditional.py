@@ -75,7 +75,7 @@ def test_random_nested_space_is_counted_and_enumerated(seed):
     codec, space = create_search_space(variables)
     assert space.point_count == len(expected)
     keys, rows = set(), []
-    for row in space._iterate_points():
+    for row in space._valid_points:
         keys.update(space.compute_keys(row[None]))
         rows.append(row)
     points = codec.decode(np.array(rows))

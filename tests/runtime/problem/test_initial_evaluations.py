@@ -37,9 +37,8 @@ def test_skipped_rows_are_named_in_one_warning(create_table, caplog):
     esker.Optimizer(space=space, objectives=objectives, initial=create_table(rows))
     [message] = caplog.messages
     assert message.startswith(
-        '5 of the 6 rows of initial are skipped: index 1-2 (no finite number for "purity"); '
-        'index 3 (an invalid point); index 4 (no finite number for "yield"); '
-        "index 5 (no number for a constraint)."
+        "The search uses 4 of the 6 rows of initial. Adjusted to the space, or for a missing "
+        "objective: 3. Skipped: index 3 (an invalid point); index 5 (no number for a constraint)."
     )
     assert "a = 99" in message
 

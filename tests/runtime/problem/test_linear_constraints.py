@@ -110,7 +110,7 @@ def test_constraints_without_interior_and_fixed_variables_are_met():
     ],
 )
 def test_infeasible_constraints_are_rejected_before_evaluation(constraints):
-    with pytest.raises(esker.InputError, match="No point satisfies every LinearConstraint"):
+    with pytest.raises(esker.InputError, match="No point satisfies every linear constraint"):
         esker.minimize(pytest.fail, bounds=[(0, 1)] * 3, constraints=constraints)
 
 
