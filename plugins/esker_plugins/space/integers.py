@@ -17,6 +17,8 @@ def round_integers(polytope: Polytope, point: Vector, columns: Rows) -> Vector |
             return None
         rounded = point.copy()
         rounded[columns] = integers + 0.0
+        if polytope.contains_points(rounded[None])[0]:
+            return rounded
         if (valid := polytope.fix_columns(columns, integers).project_point(rounded)) is not None:
             return valid
     return None

@@ -62,6 +62,10 @@ def _vary_factor(data: Dataset, design: Design, index: int, blocks: list[Any]) -
     )
     if variable.options:
         values = np.arange(len(variable.options))
+    elif variable.step:
+        values = np.unique(
+            ends[0] + variable.step * np.floor((values - ends[0]) / variable.step + 1e-9)
+        )
     points = np.tile(design.point, (len(values), 1))
     points[:, index] = values
     rules = [*zip(*block, strict=True) for block in blocks]
