@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import esker
+
 PROBLEM = """
 title = "Solvents <b>2</b>"
 objectives = { Score = "max" }
@@ -106,3 +108,18 @@ def test_invalid_constraint_is_named_and_creates_no_store(command, old, new, mes
     Path("p.toml").write_text(PROBLEM.replace(old, new))
     status, _, error = command("ask p.toml --store run.db")
     assert status == 2 and re.search(message, error) and not Path("run.db").exists()
+
+
+def test_weighed_recipe_can_be_the_best(command):
+    Path("p.toml").write_text(PROBLEM)
+    command("ask p.toml --store run.db")
+    header = "water,ethanol,acetone,temperature,catalyst,Score,impurity"
+    Path("own.csv").write_text(f"{header}\n33.3,33.3,33.3,60,Pd,95,1\n30,30,30,60,Pd,99,1\n")
+    assert "The best Score is 95." in command("tell run.db own.csv --add")[1]
+
+
+def test_store_of_nested_arrays_takes_fixed_values(command):
+    options = {"x0": {"a": 1.0, "b": {"c": np.zeros(2)}}, "bounds": (-3, 3), "store": "run.db"}
+    esker.Optimizer(**options).close()
+    (row,), _ = run_table(command, "ask run.db -n 1 --fix a=2")
+    assert float(row["a"]) == 2

@@ -1,5 +1,7 @@
 """`esker predict`."""
 
+from typing import Any
+
 import click
 import numpy as np
 
@@ -7,7 +9,7 @@ from esker import Float, InputError, Space
 from esker_cli.formats.files import read_bytes
 from esker_cli.formats.output import print_table
 from esker_cli.formats.sheets import parse_sheets
-from esker_cli.formats.tables import Schema, find_table
+from esker_cli.formats.tables import Row, Schema, find_table
 from esker_cli.options.output import json_option
 from esker_runtime.plotting.loading import build_dataset, fit_predictor
 from esker_runtime.problem.columns import Columns
@@ -31,12 +33,13 @@ def predict_command(store: str, source: str, as_json: bool) -> None:
     required = [column for column in names.values() if column not in optional]
     reals = [names[name] for name, kind in space.items() if isinstance(kind, Float)]
     table = find_table(source, sheets, Schema(required, optional, reals))
+
+    def parse_point(row: Row) -> dict[str, Any]:
+        return space.collect_active(lambda n: table.parse_variable(row, names[n], n, space[n]))
+
     columns, points, rows = Columns.create(space, None, None), [], []
     for row in table.rows:
-        row = row._replace(cells=dict.fromkeys(optional, "") | row.cells)
-        point = space.collect_active(
-            lambda n, row=row: table.parse_variable(row, names[n], n, space[n])
-        )  # type: ignore[misc]
+        point = parse_point(row._replace(cells=dict.fromkeys(optional, "") | row.cells))
         try:
             points.append(columns.encode_points(point)[0])
         except InputError as error:

@@ -20,6 +20,8 @@ from esker_runtime.storage.store.resume import open_shared_session
 from esker_runtime.storage.store.table import TableLayout
 from esker_runtime.storage.store.variables import Variables
 
+WEIGHING_TOLERANCE = 0.01  # relative; a real recipe misses its total by up to this
+
 
 @click.command("tell")
 @click.argument("store", type=click.Path())
@@ -47,6 +49,7 @@ def tell_command(
         variables = Variables(db.get("problem"))
         layout = TableLayout(db, variables, is_complete=False)
         changes = read_results(results, sheets, session, db, layout, permissions)
+        session.problem.constraints.equality_slack = WEIGHING_TOLERANCE
         _apply_changes(session, changes)
         pending_count, result = len(session.pending.get_points_by_id()), build_result(session)
         best_entries = read_best_entries(db, variables, 1)
@@ -61,7 +64,8 @@ def tell_command(
     click.echo(
         f"Recorded {len(changes.results)}{repeated}. "
         + "".join(f"{label} {count}. " for label, count in counts.items() if count)
-        + f"Pending: {pending_count}. {_describe_best(result, best_entries, variables.objective_names[0])}"
+        + f"Pending: {pending_count}. "
+        + _describe_best(result, best_entries, variables.objective_names[0])
     )
     if added_ids:
         id_range = " to ".join(map(str, dict.fromkeys((added_ids[-1], added_ids[0]))))
@@ -98,7 +102,7 @@ def _list_differences(measurement: Measurement, variables: Variables) -> list[st
         triples += list(zip(variables.names, *points, strict=True))
     if old := measurement.previous_evaluation:
         new = measurement.evaluation
-        triples.append(("value", old.value, new.value))
+        triples.append((", ".join(variables.objective_names), old.value, new.value))
         if isinstance(old.info, dict) and isinstance(new.info, dict):
             triples += [(name, old.info.get(name), value) for name, value in new.info.items()]
     return [

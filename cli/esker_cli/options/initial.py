@@ -22,7 +22,7 @@ from esker_runtime.problem.initial import (
 )
 from esker_runtime.problem.table import get_row
 lazy from esker_runtime.execution.programs.outputs import Limits, apply_limits
-lazy from esker_runtime.storage.store.entries import open_store
+lazy from esker_runtime.storage.store.entries import open_store, read_earlier_entries
 lazy from esker_runtime.storage.store.table import TableLayout, iterate_rows
 
 SQLITE_SIGNATURE = b"SQLite format 3\0"
@@ -35,7 +35,10 @@ def read_initial_sheets(source: str) -> list[Sheet]:
         return parse_sheets(source, data)
     with open_store(source) as (db, variables):
         layout = TableLayout(db, variables)
-        rows = map(layout.create_cells, iterate_rows(db, variables))
+        rows = map(
+            layout.create_cells,
+            [*read_earlier_entries(db, variables), *iterate_rows(db, variables)],
+        )
         records = [dict(zip(layout.types, cells, strict=True)) for cells in rows]
     if not records:
         raise InputError(f'The store "{source}" has no evaluations, so it cannot be --initial.')
@@ -128,10 +131,16 @@ def parse_initial(
 def _parse_point(table: Table, row: Row, space: Space) -> dict[str, Any]:
     """A conditional variable may have no column."""
     row = row._replace(cells={f"x.{name}": "" for name in space.conditions} | row.cells)
-    fixed = {n: v.options[0] for n, v in space.items() if len(getattr(v, "options", ())) == 1}
-    return space.collect_active(
-        lambda n: fixed[n] if n in fixed else table.parse_variable(row, f"x.{n}", n, space[n])
-    )
+
+    def parse_cell(name: str) -> Any:
+        try:
+            return table.parse_variable(row, f"x.{name}", name, space[name])
+        except UnknownOptionError:
+            if len(getattr(space[name], "options", ())) > 1:
+                raise
+            return row.cells[f"x.{name}"]  # an option from before the variable was fixed
+
+    return space.collect_active(parse_cell)
 
 
 def _parse_outputs(table: Table, row: Row, limits: Limits, is_export: bool) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from esker_plugins.regression.warping import MAX_EXPONENT, unwarp_differences, w
 
 WARPS = (0.0, 1.0, 4.0, 16.0)  # in units of the distance from the minimum to the median
 MODEL_ERROR_FACTOR = 1.4  # real outputs have kinks and uneven noise, which a regression ignores
+SLOPE_STEP = 0.1
 LINEAR_RANGE = 10  # in units of the distance from the lower quartile to the median
 
 
@@ -19,6 +20,7 @@ class Standardization(NamedTuple):
     warp: float | None  # of a logarithm; None compresses both tails, by arcsinh
     mean: float = 0.0
     deviation: float = 1.0
+    limits: tuple[float, float] = (-np.inf, np.inf)  # of the fitted scores
 
     def apply(self, values: Vector) -> Vector:
         scaled = ((values - self.origin) / self.unit).clip(-MAX_FITTED_VALUE, MAX_FITTED_VALUE)
@@ -27,6 +29,13 @@ class Standardization(NamedTuple):
         return (warp_differences(scaled, np.array(self.warp)) - self.mean) / self.deviation
 
     def invert(self, scores: Vector) -> Vector:
+        """Beyond the fitted scores it continues linearly, since an exponential would explode."""
+        inside = scores.clip(*self.limits)
+        values = self._invert_exactly(inside)
+        slopes = (self._invert_exactly(inside + SLOPE_STEP) - values) / SLOPE_STEP
+        return values + slopes * (scores - inside)
+
+    def _invert_exactly(self, scores: Vector) -> Vector:
         warped = self.mean + self.deviation * scores
         if self.warp is None:
             return self.origin + self.unit * np.sinh(warped.clip(-MAX_EXPONENT, MAX_EXPONENT))
@@ -39,7 +48,9 @@ class Standardization(NamedTuple):
 
     def fit_moments(self, values: Vector) -> Standardization:
         warped = self.apply(values)
-        return self._replace(mean=float(warped.mean()), deviation=float(warped.std()) or 1.0)
+        mean, deviation = float(warped.mean()), float(warped.std()) or 1.0
+        limits = (warped.min() - mean) / deviation, (warped.max() - mean) / deviation
+        return self._replace(mean=mean, deviation=deviation, limits=limits)
 
 
 def fit_logarithm(values: Vector) -> Standardization:

@@ -86,6 +86,8 @@ class NoiseDetector:
         if self.probe_count % 2 and self._needs_tie_probe() and self.first_point is not None:
             point = self.first_point
         assert point is not None
+        if not self.context.space.satisfies_constraints(point):  # a repair would change the point
+            point = self.context.space.find_feasible_point(point)
         row = self._join_outputs(status.archive.look_up(point[None]))[0]
         self.expected_rows, self.probe_evaluation = {point_id: row}, status.evaluation_count
         delay = PROBE_DELAY * (len(point) + 4)

@@ -16,7 +16,7 @@ LEARNING_RATE = 0.3  # of the weights, per window
 @stateful("linear-constraints.projection", "context recent_rows weights", version=2)
 @part
 class LinearProjection:
-    """Evaluate the nearest point that satisfies the bounds, the linear constraints and `keep_feasible`.
+    """Evaluate the nearest point that satisfies the bounds and the known constraints.
 
     A search receives its own point, with a penalty on the squared distance to the projection. The
     weight follows the spread of the recent values, as in the box penalty of Hansen et al., A method

@@ -49,7 +49,7 @@ def _solve_integer_program(polytope: Polytope, x: Vector, columns: Rows) -> Vect
     distances = np.block([[identity, -identity], [-identity, -identity]])
     result = milp(
         np.append(np.zeros(n), 1 / polytope.scales),
-        integrality=np.isin(np.arange(2 * n), columns),
+        integrality=np.isin(np.arange(2 * n), columns).astype(int),
         bounds=Bounds(np.append(polytope.lower, 0 * x), np.append(polytope.upper, x + np.inf)),
         constraints=[
             LinearConstraint(matrix, lower_limits, limits),

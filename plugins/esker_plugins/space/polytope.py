@@ -55,8 +55,8 @@ class Polytope:
         fixed.matrix, fixed.limits = self.matrix.copy(), self.limits - terms.sum(axis=1)
         fixed.matrix[:, columns] = 0
         is_tight = abs(fixed.limits) <= 10 * MARGIN * abs(terms).sum(axis=1)
-        is_settled = is_tight & ~fixed.matrix.any(axis=1)  # it holds, up to rounding
-        fixed.limits[is_settled] = np.flatnonzero(is_settled) < self.inequality_count
+        is_satisfied = is_tight & ~fixed.matrix.any(axis=1)  # it holds, up to rounding
+        fixed.limits[is_satisfied] = np.flatnonzero(is_satisfied) < self.inequality_count
         fixed._factorize_equalities()
         return fixed
 

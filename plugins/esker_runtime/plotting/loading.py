@@ -8,9 +8,8 @@ import numpy as np
 
 from esker_runtime.analysis.dataset import Dataset, Design, Output
 from esker_runtime.problem.columns import Columns
-from esker_runtime.problem.prediction import Predictor
+from esker_runtime.problem.prediction import Predictor, stack_outputs
 from esker_runtime.problem.space import Space
-from esker_runtime.problem.table import get_row
 from esker_runtime.storage.store.entries import open_store, read_earlier_entries, read_entries
 from esker_runtime.storage.store.table import StoreTable
 
@@ -94,11 +93,7 @@ def read_predictor(path: Any, space: Space | None) -> Predictor:
             variables.space, bounds := db.get("problem")["bounds"], variables.tree
         )
         is_noisy = "standard_error" in db.get("result")
-    rows = [np.append(each.evaluation.value, get_row(each.evaluation)) for each in entries]
-    outputs = np.full((len(rows), len(rows[-1]) if rows else 1), np.nan)
-    for target, row in zip(outputs, rows, strict=True):
-        count = len(row) if len(row) == len(target) else len(variables.objective_names)
-        target[:count] = row[:count]
+    outputs = stack_outputs([entry.evaluation for entry in entries])
     points = columns.encode_points([entry.x for entry in entries])
     return Predictor(
         Columns.create(space, bounds, None) if space else columns, points, outputs, is_noisy

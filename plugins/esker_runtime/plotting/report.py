@@ -55,7 +55,11 @@ def render_page(name: str, status: Status, table: StoreTable, standard_errors: A
     estimate = None if front or result["standard_error"] is None else result["fun"]
     constraints = tables.list_constraints(data, design) if design else []
     effects = design and _describe_effects(data, design, constraints, estimate)
-    if effects and table.layout.variables.linear_names[1]:  # no variable can move alone
+    if effects and any(
+        a == b
+        for _, *limits in table.layout.variables.linear_blocks
+        for a, b in zip(*limits, strict=True)
+    ):  # no variable can move alone
         effects["model_error"] = "A linear equality ties the variables together."
     near_names = effects.get("active_names", ()) if effects else ()
     constraints = [

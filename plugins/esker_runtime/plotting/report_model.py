@@ -22,7 +22,8 @@ def describe_model(
 ) -> list[dict[str, Any]]:
     """Return a section for each output. `blocks` are the linear constraints, as (A, lb, ub)."""
     curves = {
-        j: _vary_factor(data, design, j, blocks) for j in np.flatnonzero(~np.isnan(design.point))
+        j: _vary_factor(data, design, j, blocks)
+        for j in np.flatnonzero(~np.isnan(design.point)).tolist()
     }
     curves = {j: points for j, points in curves.items() if len(np.unique(points[:, j])) > 1}
     sections = []
@@ -52,14 +53,13 @@ def describe_model(
 
 
 def _vary_factor(data: Dataset, design: Design, index: int, blocks: list[Any]) -> Points:
-    """Return the design with each value of one factor. In a mixture, the others keep their ratios."""
+    """Return the design with each value of one factor. The rest of a mixture keeps its ratios."""
     variable, column = data.variables[index], data.points[:, index]
     lower, upper = np.transpose([each[1:3] for each in data.variables])
     is_bounded = math.isfinite(variable.compute_width())
     ends = variable[1:3] if is_bounded else (np.nanmin(column), np.nanmax(column))
-    values = variable.to_value(
-        np.linspace(*variable.to_position(np.array(ends, float)), POINT_COUNT)
-    )
+    start, stop = variable.to_position(np.array(ends, float))
+    values = variable.to_value(np.linspace(start, stop, POINT_COUNT))
     if variable.options:
         values = np.arange(len(variable.options))
     elif variable.step:
@@ -80,7 +80,7 @@ def _vary_factor(data: Dataset, design: Design, index: int, blocks: list[Any]) -
     for row, low, high in rules:
         margins = np.nan_to_num(tolerances) @ np.abs(row)
         is_valid &= abs((sums := np.nan_to_num(points) @ row) - sums.clip(low, high)) <= margins
-    return points[is_valid]
+    return np.asarray(points[is_valid])
 
 
 def _describe_extremes(data: Dataset, j: int, x: Vector, mean: Vector, error: Vector) -> list[str]:

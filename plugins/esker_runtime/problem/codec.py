@@ -67,6 +67,7 @@ class ArrayCodec:
         """Return the search's value by column, for values by flat index or as x1, x2, ..."""
         x = self.variables.x0.copy()
         indices: dict[Any, int] = {name: j for j, name in enumerate(create_variable_names(len(x)))}
+        indices |= {name: j for j, name in enumerate(self.get_variable_names())}
         indices |= {j: j for j in range(len(x))}
         for key, value in values.items():
             if key not in indices or not isinstance(value, Real):

@@ -64,7 +64,9 @@ class Columns(NamedTuple):
         if space is None:
             names = tree.names if tree else create_variable_names(len(bounds))
             pairs = zip(names, bounds, strict=True)
-            return Columns([Variable(name, *map(float, pair)) for name, pair in pairs], None, tree)
+            return Columns(
+                [Variable(name, float(low), float(high)) for name, (low, high) in pairs], None, tree
+            )
         variables = [
             Variable(name, 0, len(kind.options) - 1, step=1, options=tuple(map(str, kind.options)))
             if isinstance(kind, Choice)
@@ -112,7 +114,7 @@ class Columns(NamedTuple):
         numbers = dict.fromkeys(space, math.nan)
         for name, value in space.collect_active(read_value).items():
             if isinstance(kind := space[name], Choice):
-                number = kind.index(value) if len(kind.options) > 1 else 0
+                number = kind.index(value)
             else:
                 is_valid = isinstance(value, Real) and math.isfinite(value)
                 number = value if is_valid and not (kind.log and value <= 0) else None

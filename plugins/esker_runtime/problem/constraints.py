@@ -25,6 +25,7 @@ class ConstraintSpec(NamedTuple):
 class Constraints:
     def __init__(self, inequalities: Any, equalities: Any, space: Any = None) -> None:
         self.variable_names = list(space) if isinstance(space, Mapping) else []
+        self.equality_slack = 0.0  # of a linear one, relative to its terms
         self.specs = [
             _create_spec(constraint, lower)
             for group, lower in ((inequalities, -np.inf), (equalities, 0.0))
@@ -55,7 +56,8 @@ class Constraints:
             point = x.copy()
             if function is multiply_matrix and self.variable_names:  # A has inactive columns too
                 point = dict.fromkeys(self.variable_names, 0.0) | point
-            values = read_constraint_values(function(point, *args))
+            slack = [self.equality_slack] * (function is multiply_matrix)
+            values = read_constraint_values(function(point, *args, *slack))
             if len(lower) not in (1, len(values)):
                 raise InputError(
                     f"A constraint returned {len(values)} values, but has {len(lower)} limits. "

@@ -1,4 +1,4 @@
-"""Convert the rows of `initial` to data for the search, also those that miss its space."""
+"""Convert the rows of `initial` to data for the search, including those outside its space."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ from esker_runtime.problem.initial import InitialData, describe_missing_values, 
 from esker_runtime.problem.options import Options
 from esker_runtime.problem.prediction import MAX_VARIABLE_COUNT, MIN_ROW_COUNT, Predictor
 from esker_runtime.problem.problem import Problem
-from esker_runtime.problem.space import Choice, Float, Space
+from esker_runtime.problem.space import Choice, Float, Int, Space
 from esker_runtime.problem.table import get_row, has_failed, infer_layout
 from esker_runtime.problem.tree import TreeCodec
 from esker_runtime.problem.validation import to_float_array
@@ -54,8 +54,8 @@ def read_earlier_rows(data: InitialData, problem: Problem, options: Options) -> 
 
     encoded, errors = convert_valid(data.points, encode_point)
     points = _move_onto_polytope(np.array(list(encoded.values())), problem)
-    columns, decoded = Columns.from_codec(codec), codec.decode(points)
-    given = [data.points[index] for index in encoded]
+    given, decoded = [data.points[index] for index in encoded], codec.decode(points)
+    columns = _create_columns(problem, given)
     old_rows, new_rows = columns.encode_points(given), columns.encode_points(decoded)
     is_moved = ~np.isclose(old_rows, new_rows, NEGLIGIBLE_MOVE, 0, True).all(axis=1)
     measured = [data.evaluations[index] for index in encoded]
@@ -80,11 +80,26 @@ def read_earlier_rows(data: InitialData, problem: Problem, options: Options) -> 
     failures = {i: e for i, e in zip(encoded, evaluations, strict=True) if has_failed(e)}
     names = problem.objectives.names if problem.objectives else [options.objective_name or "value"]
     _log_usage(data, errors, failures, names, int(is_adjusted[rows].sum()))
+    is_choice = [bool(variable.options) for variable in columns.variables]
     originals = [
         (_restore_point(decoded[row], old_rows[row], columns), measured[row])
         for row in np.sort(rows[:MAX_RECORDED_COUNT])
+        if np.array_equal(old_rows[row, is_choice], new_rows[row, is_choice], equal_nan=True)
     ]
     return EarlierRows(table[rows], layout if is_known else None, originals)
+
+
+def _create_columns(problem: Problem, points: list[Any]) -> Columns:
+    """A `Choice` that is now fixed gets the options that `points` have for it too."""
+    if (space := problem.space) is None:
+        return Columns.from_codec(problem.codec)
+    variables = dict(space)
+    for name, kind in space.items():
+        if isinstance(kind, Choice) and len(kind.options) == 1:
+            for value in (point[name] for point in points if name in point):
+                if kind.index(value) is None:
+                    kind = variables[name] = attrs.evolve(kind, options=[*kind.options, value])
+    return Columns.create(Space(variables), None, None)
 
 
 def _restore_point(point: Any, numbers: Vector, columns: Columns) -> Any:
@@ -97,10 +112,11 @@ def _restore_point(point: Any, numbers: Vector, columns: Columns) -> Any:
 
 
 def _move_onto_polytope(points: Points, problem: Problem) -> Points:
-    """A row that is farther off stays where it is, and counts as infeasible."""
+    """A row beyond `MAX_MOVE` is unchanged, and counts as infeasible."""
     space = SearchSpace(problem.create_domain(), problem.codec.create_initial_distribution())
     ranges = np.subtract(*space.get_extent()[::-1])
     limits = MAX_MOVE * np.where(np.isfinite(ranges), ranges, 4 * space.sigma0)
+    limits[space.integer_columns] = limits[space.integer_columns].clip(1)  # each was rounded alone
     for row in np.flatnonzero(~space.find_valid_rows(points)):
         valid = space.find_feasible_point(points[row])
         if (abs(valid - points[row])[: len(limits)] <= limits).all():
@@ -199,6 +215,10 @@ def clip_point(point: Any, bounds: Any, space: Space | None) -> Any:
             )
             if isinstance(variable, Float) and variable.step is not None:
                 clipped[name] = _round_to_grid(clipped[name], variable)
+            elif isinstance(variable, Int):
+                clipped[name] = (
+                    value if clipped[name] == round(value) == value else round(clipped[name])
+                )
     return clipped
 
 

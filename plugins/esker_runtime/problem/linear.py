@@ -17,13 +17,17 @@ INFEASIBLE_MESSAGE = (
 )
 
 
-def multiply_matrix(x: Any, matrix: Matrix, lower: Vector, upper: Vector) -> Vector:
-    """Return A x, where a violation within the rounding error is moved onto the limit."""
+def multiply_matrix(
+    x: Any, matrix: Matrix, lower: Vector, upper: Vector, slack: float = 0
+) -> Vector:
+    """Return A x. A violation within rounding error, or an equality's within `slack`, vanishes."""
     if isinstance(x, dict):
         x = _flatten_dict(x, matrix)
     values = matrix @ x.ravel()
     clipped = values.clip(lower, upper)
-    tolerances = ROUNDING_TOLERANCE * (abs(matrix) @ (abs(x.ravel()) + 1e-14))
+    tolerances = (ROUNDING_TOLERANCE + slack * (lower == upper)) * (
+        abs(matrix) @ (abs(x.ravel()) + 1e-14)
+    )
     snapped: Vector = np.where(abs(values - clipped) <= tolerances, clipped, values)
     return snapped
 

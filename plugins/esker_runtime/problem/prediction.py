@@ -1,5 +1,6 @@
 """Predict a run's outputs at any points, with the Gaussian process of the Bayesian search."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from esker.core.types import Points, Rows, Vector
 from esker.errors import InputError
 from esker_runtime.problem.columns import Columns
+from esker_runtime.problem.evaluation import Evaluation
+from esker_runtime.problem.table import get_row
 lazy from esker_plugins.evolution.numerics.blas import run_on_one_thread
 lazy from esker_plugins.regression.gaussian_process import GaussianProcess
 lazy from esker_plugins.regression.standardization import fit_logarithm, fit_outlier_compression
@@ -28,7 +31,8 @@ class Predictor:
         if len(variables) > MAX_VARIABLE_COUNT or is_usable.sum() < MIN_ROW_COUNT:
             raise InputError(
                 f"A prediction requires at most {MAX_VARIABLE_COUNT} variables and at least "
-                f"{MIN_ROW_COUNT} successful evaluations, got {len(variables)} and {is_usable.sum()}."
+                f"{MIN_ROW_COUNT} successful evaluations. This run has {len(variables)} and "
+                f"{is_usable.sum()}."
             )
         self.columns, self.is_noisy, self.models = columns, is_noisy, dict[int, Any]()
         self.numbers = [j for j, each in enumerate(variables) if not each.options]
@@ -57,15 +61,14 @@ class Predictor:
         """Return each measured value, and its prediction and error from all other rows."""
         if not (model := self._get_model(index)):
             return np.empty(0), np.empty(0), np.empty(0)
-        (transform, posterior), values = (
-            model,
-            self.outputs[np.isfinite(self.outputs[:, index]), index],
-        )
-        return values, *transform.summarize(*posterior.predict_left_out(transform.apply(values)))
+        (transform, posterior), column = model, self.outputs[:, index]
+        values = column[np.isfinite(column)]
+        means, errors = transform.summarize(*posterior.predict_left_out(transform.apply(values)))
+        return values, means, errors
 
     def _get_model(self, index: int) -> Any:
         is_known = np.isfinite(self.outputs[:, index])
-        if index not in self.models and (count := is_known.sum()) >= MIN_ROW_COUNT:
+        if index not in self.models and (count := int(is_known.sum())) >= MIN_ROW_COUNT:
             values = self.outputs[is_known, index]
             transform = (fit_outlier_compression if self.is_noisy else fit_logarithm)(values)
             counts = tuple(len(self.columns.variables[j].options) for j in self.choices)
@@ -127,6 +130,16 @@ class Prediction:
 
     def __repr__(self) -> str:
         return f"Prediction(mean={self.mean}, standard_deviation={self.standard_deviation})"
+
+
+def stack_outputs(evaluations: Sequence[Evaluation]) -> Points:
+    """Return the objectives and constraints. The last evaluation sets their number."""
+    rows = [np.append(each.value, get_row(each)) for each in evaluations]
+    outputs = np.full((len(rows), len(rows[-1]) if rows else 1), np.nan)
+    for target, row, each in zip(outputs, rows, evaluations, strict=True):
+        count = len(row) if len(row) == len(target) else np.size(each.value)
+        target[:count] = row[:count]
+    return outputs
 
 
 def _select_rows(units: Points) -> Rows:

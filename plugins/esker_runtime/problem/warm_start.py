@@ -72,7 +72,9 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
         return Start(codec, codec.create_initial_distribution(), [])
     objectives = read_objectives(options.objectives)
     if space is None and isinstance(x0, Mapping):
-        data = _read_tree_data(initial, create_tree_codec(x0, None, None, None), objectives)
+        data = _read_tree_data(
+            initial, create_tree_codec(x0, None, None, None), objectives, options.objective_name
+        )
     else:
         data = read_initial(initial, space, objectives, options.objective_name)
     if x0 is None:
@@ -102,14 +104,16 @@ def prepare_start(options: Options, constraints: Constraints, with_correlation: 
     return Start(codec, fitted, first_points, earlier)
 
 
-def _read_tree_data(initial: Any, codec: TreeCodec, objectives: Objectives | None) -> InitialData:
+def _read_tree_data(
+    initial: Any, codec: TreeCodec, objectives: Objectives | None, value_name: str | None
+) -> InitialData:
     """The points are nested dicts, or the rows of a table with a column for each number."""
     tree = codec.tree
     if isinstance(initial, tuple | list) and len(initial) == 2 and isinstance(initial[0], list):
         rows = [tree.flatten(point, "A point in initial") for point in initial[0]]
         data = read_initial((rows, initial[1]), None, objectives)
     else:
-        data = read_initial(initial, tree.names, objectives)
+        data = read_initial(initial, tree.names, objectives, value_name)
         rows = [to_float_array("initial", list(point.values())) for point in data.points]
     return data._replace(points=list(map(tree.unflatten, rows)))
 

@@ -18,7 +18,6 @@ from esker_runtime.session.front_history import FrontHistory
 from esker_runtime.session.history import MAX_VARIABLE_COUNT, History
 from esker_runtime.session.pending import PendingPoints
 from esker_runtime.session.rebuilding import add_initial_rows, allow_corrections
-from esker_runtime.session.sample import EvaluationSample
 from esker_runtime.session.session import Session
 from esker_runtime.session.strategy_summary import find_changed_slots
 
@@ -60,11 +59,7 @@ def create_session(options: Options) -> Session:
         allow_corrections(run)
     stride = HISTORY_STRIDE if options.store is None else 1
     session = Session(problem, run, pending, create_history(problem, run, stride))
-    if earlier:
-        session.sample, session.earlier_evaluations = (
-            EvaluationSample(earlier.ranked),
-            earlier.originals,
-        )
+    session.earlier_evaluations = earlier.originals if earlier else []
     return session
 
 

@@ -105,7 +105,7 @@ def fit_start(run: Run, evaluations: Evaluations) -> Start | None:
 
 
 def add_initial_rows(run: Run, pending: PendingPoints, earlier: EarlierRows) -> None:
-    """Hold back rows with unnamed constraints or residuals, whose columns f may define differently."""
+    """Defer rows with unnamed constraints or residuals, which f may define differently."""
     if not (archive := run.tracker.archive):
         return
     rows = attrs.evolve(earlier.ranked, ids=[INITIAL_ID] * len(earlier.ranked), details=None)

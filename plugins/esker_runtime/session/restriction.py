@@ -1,18 +1,21 @@
 """Issue points at which some variables have given values."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from esker.errors import InputError
 from esker.search.run import Run
 from esker_plugins.proposers.bayesian.search import BayesianSearch
+from esker_runtime.problem.linear import ROUNDING_TOLERANCE
 from esker_runtime.problem.problem import Problem
 from esker_runtime.session import issuing
 from esker_runtime.session.pending import PendingPoints, Route
 
-MIN_REPLICATED_COUNT = 3  # a smaller batch has no room for a replicate
+MIN_REPLICATED_COUNT = 3  # of a batch that gets a replicate
 
 
 def issue_restricted_points(
@@ -24,9 +27,16 @@ def issue_restricted_points(
         raise InputError(f"fixed must be a dict from variables to values, got {fixed!r:.200}.")
     if not (archive and run.builder.needs_archive):
         raise InputError('fixed requires a strategy that keeps its evaluations, such as "auto".')
-    space = run.context.space.fix_columns(problem.codec.encode_values(fixed))
-    if space.project_point(space.initial.point) is None:
-        raise InputError(f"No point with fixed={dict(fixed)!r:.200} satisfies the constraints.")
+    space = run.context.space.fix_columns(values := problem.codec.encode_values(fixed))
+    is_inactive = any(
+        column in values and parent in values and values[parent] not in levels
+        for column, parent, levels in space.domain.conditions
+        if parent >= len(space.lower)
+    )
+    if is_inactive or (start := space.project_point(space.initial.point)) is None:
+        raise InputError(
+            f"No point with fixed={dict(fixed)!r:.200} satisfies the constraints and conditions."
+        )
     count = int(
         min(
             run.context.batch_size if count is None else count,
@@ -43,7 +53,11 @@ def issue_restricted_points(
     needs_replicate = bool(is_untested) and count >= MIN_REPLICATED_COUNT
     search = BayesianSearch()
     search.start_phase(context)
-    points = search.propose_points(count - needs_replicate) if count > 0 else None
-    if points is not None:
-        issuing.add_routes(run, pending, list(map(Route, [*points, *points[:needs_replicate]])))
+    new_count = max(0, count - needs_replicate)
+    points = search.propose_points(new_count) if new_count else None
+    # With nothing left to vary, they are replicates, also if they differ by rounding error.
+    points = start[None] if points is None else points
+    points = np.where(np.isclose(points, start, ROUNDING_TOLERANCE, 0), start, points)
+    routes = map(Route, itertools.islice(itertools.cycle(points), max(0, count)))
+    issuing.add_routes(run, pending, list(routes))
     return range(first_id, pending.next_id)

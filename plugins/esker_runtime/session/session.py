@@ -52,7 +52,7 @@ class Session:
         self.read_journal: Callable[[], Any] | None = None  # set if the run has a store
         self.read_all_evaluations: Callable[[], Evaluations] | None = None  # likewise
         self.store_path: Any = None  # likewise
-        self.earlier_evaluations: list[Any] = []  # the pairs of `initial`, for a new store
+        self.earlier_evaluations: list[Any] = []  # the pairs (x, evaluation) of `initial`
         self.sample = EvaluationSample(*(run.tracker.archive.tables if run.tracker.archive else ()))
         self.has_fixed_values = False  # in the latest `ask`
         self.notes: list[str] = []  # sentences for the result's message

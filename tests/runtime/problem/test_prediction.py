@@ -108,3 +108,25 @@ def test_initial_rows_of_two_objectives_gain_as_much_as_injected_ones():
         volumes = [moocore.hypervolume(each, ref=[5, 5]) for each in (values, np.vstack(rows))]
         gains.append(volumes[1] - volumes[0])
     assert gains[0] > 1 and gains[1] > 0.9 * gains[0] and gains[2] > 0.7 * gains[0]
+
+
+def test_rows_of_a_removed_option_are_corrected_for_its_effect():
+    xs = np.random.default_rng(0).uniform(0, 1, 30).tolist()
+    rows = [{"x": x, "kind": "ab"[x > 0.7 or i % 2]} for i, x in enumerate(xs)]
+    rows = [row | {"value": (row["x"] - 0.3) ** 2 - 5 * (row["kind"] == "b")} for row in rows]
+    optimizer = Optimizer(space=Space(x=Float(0, 1), kind=Choice(["a"])), initial=rows, seed=1)
+    assert optimizer.result.predict({"x": 0.3, "kind": "a"}).mean == pytest.approx(0, abs=0.05)
+    assert optimizer.ask(1)[0]["x"] == pytest.approx(0.3, abs=0.2)
+
+
+def test_best_recipe_between_coarse_steps_is_repeated_first():
+    space = Space({name: Float(0, 100, step=10) for name in "abc"})
+    recipes = [dict(zip("abc", x, strict=True)) for x in [(34, 33, 33), (10, 60, 30), (70, 10, 20)]]
+    total = LinearConstraint([1, 1, 1], 100, 100)
+    optimizer = Optimizer(space=space, constraints=total, initial=(recipes, [1, 80, 90]), seed=1)
+    assert sorted(optimizer.ask(1)[0].values()) == [30, 30, 40]
+
+
+def test_error_of_a_short_run_has_the_scale_of_its_values():
+    result = esker.minimize(sphere, bounds=[(-1, 1)] * 2, budget=8, strategy="cma", seed=0)
+    assert result.predict([1, 1]).standard_deviation < 100

@@ -40,7 +40,7 @@ def find_noisy_outputs(context: SearchContext) -> Rows:
 
 
 def find_violated_constraints(rows: Evaluations, context: SearchContext) -> Rows:
-    """Return a mask. The user's own points may violate a linear constraint, which does not count."""
+    """Return a mask. A user's point that violates a linear constraint does not count."""
     if rows.constraints is None:
         return np.full(context.ordering.layout.size, False)
     is_violated = context.ordering.layout.compute_violations(rows.constraints) > 0

@@ -49,8 +49,7 @@ def describe_problem(session: Session, options: Options, notes: dict[str, Any]) 
     if options.title:
         description["title"] = options.title
     if blocks := session.problem.constraints.get_linear_blocks():
-        is_complete = len(blocks) == len(description["constraints"])
-        description["linear_constraints"] = blocks if is_complete else None
+        description["linear_constraints"] = blocks
     if tree := getattr(session.problem.codec, "tree", None):
         description["tree"] = tree.describe()
     return dict(json.loads(json.dumps(to_json_value(description | notes))))
@@ -103,7 +102,17 @@ def build_optimizer_arguments(stored: dict[str, Any]) -> dict[str, Any]:
         arguments["x0"] = variables.from_json(stored["x0"])
     if not space:
         arguments["bounds"] = np.reshape(stored["bounds"], (*stored["shape"], 2))
+    if tree := variables.tree:
+        arguments["bounds"] = _select_rows(
+            tree.unflatten(np.arange(float(len(tree.names)))), arguments["bounds"]
+        )
     return arguments | {"space": space, "strategy": Composition.from_dict(stored["strategy"])}
+
+
+def _select_rows(indices: Any, rows: Any) -> Any:
+    if isinstance(indices, dict):
+        return {key: _select_rows(branch, rows) for key, branch in indices.items()}
+    return rows[np.asarray(indices, int)]
 
 
 def _make_mismatch_error(name: str, key: str, stored: Any, given: Any) -> InputError:

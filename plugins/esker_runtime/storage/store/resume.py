@@ -122,8 +122,8 @@ def _open_run(
             write_earlier_entries(db, variables, session.earlier_evaluations)
             journal = SqliteJournal(session, db, variables, is_shared)
             journal.write_snapshot()
-        is_described = db.get("problem").get("linear_constraints")  # and so compared already
-    if (constraints := session.problem.constraints) and not is_described:
+        has_functions = Variables(db.get("problem")).has_functions  # others are compared already
+    if (constraints := session.problem.constraints) and has_functions:
         evaluate = partial(constraints.complete_evaluation, result=Evaluation(0.0))
         journal.verify_function("constraints", constraints.specs, evaluate, options.verify)
     session.observers.append(journal)
@@ -176,7 +176,7 @@ def _set_constraint_names(session: Session, problem: dict[str, Any]) -> None:
 
 
 def _read_arguments(db: Database) -> dict[str, Any]:
-    if (problem := db.get("problem"))["constraints"] and not problem.get("linear_constraints"):
+    if Variables(problem := db.get("problem")).has_functions:
         raise InputError(
             f'The run in "{db.name}" has constraints that are Python functions, which a store '
             "cannot hold. Resume it from the program that began it."

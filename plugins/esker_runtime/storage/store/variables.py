@@ -57,6 +57,7 @@ class Variables:
         self.objectives: dict[str, Any] = problem.get("objectives") or {}  # empty for one objective
         self.objective_names = list(self.objectives or [problem.get("objective_name", "value")])
         self.linear_blocks = problem.get("linear_constraints") or []
+        self.has_functions = len(problem["constraints"]) > len(self.linear_blocks)  # as constraints
         self.tree = ArrayTree.from_description(problem["tree"]) if "tree" in problem else None
         self.labels = {
             name: kind["choices"] for name, kind in description.items() if "choices" in kind
@@ -81,9 +82,8 @@ class Variables:
     @property
     def linear_names(self) -> tuple[list[str], list[str]]:
         """Of the inequalities and the equalities that precede the other constraints."""
-        return format_linear_constraints(
-            self.linear_blocks, self.names if self.linear_blocks else []
-        )
+        is_known = self.linear_blocks and not self.has_functions
+        return format_linear_constraints(self.linear_blocks, self.names) if is_known else ([], [])
 
     def encode(self, x: Any) -> bytes | str:
         if self.space is None:
