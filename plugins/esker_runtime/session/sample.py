@@ -1,7 +1,10 @@
 """A bounded sample of the evaluations, for predictions about a run that keeps no archive."""
 
+import sys
+
 from esker.search.evaluations import Evaluations
 from esker_runtime.problem.objectives import MAX_OBJECTIVE_COUNT
+from esker_runtime.problem.prediction import MAX_VARIABLE_COUNT
 
 MAX_ROW_COUNT, MAX_ELEMENT_COUNT = 2000, 2**17
 
@@ -17,7 +20,10 @@ class EvaluationSample:
             self.add(table)
 
     def add(self, rows: Evaluations) -> None:
-        limit = min(MAX_ROW_COUNT, MAX_ELEMENT_COUNT // rows.points.shape[1])
+        if (width := rows.points.shape[1]) > MAX_VARIABLE_COUNT:
+            self.countdown = sys.maxsize
+            return
+        limit = min(MAX_ROW_COUNT, MAX_ELEMENT_COUNT // width)
         is_narrow = rows.outputs is not None and rows.outputs.shape[1] <= MAX_OBJECTIVE_COUNT
         outputs = rows.outputs if is_narrow else None  # residuals are not predicted
         if self.row_count > limit:

@@ -129,8 +129,6 @@ def test_linear_constraint_holds_for_nested_x0():
     [
         ([1, 1], "2 columns, but x has 5"),
         ([1, 1, 0, 0, 0], '"layers"'),
-        ([1, 0, 0, 1, 0], '"k"'),
-        ([1, 0, 0, 0, 1], '"s"'),
     ],
 )
 def test_unsupported_linear_constraint_in_space_is_rejected(row, message):

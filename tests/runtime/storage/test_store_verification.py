@@ -247,11 +247,16 @@ def test_changed_environment_variable_is_rejected(monkeypatch):
     assert_rejected(objective)
 
 
-@pytest.mark.parametrize(
-    "make_constraint",
-    [lambda limit: lambda x: x[0] - limit, lambda limit: LinearConstraint([[limit, 1]], ub=1)],
-)
-def test_changed_constraint_is_rejected_by_minimize_and_optimizer(make_constraint):
+def test_changed_linear_constraint_is_rejected_before_any_evaluation():
+    Optimizer(constraints=LinearConstraint([[2, 1]], ub=1), **OPTIONS).close()
+    with pytest.raises(InputError, match="another problem: its linear_constraints"):
+        Optimizer(constraints=LinearConstraint([[1, 1]], ub=1), **OPTIONS)
+
+
+def test_changed_constraint_is_rejected_by_minimize_and_optimizer():
+    def make_constraint(limit):
+        return lambda x: x[0] - limit
+
     minimize(ShiftedSphere(3), constraints=make_constraint(2), budget=30, **OPTIONS)
     assert_rejected(ShiftedSphere(3), constraints=make_constraint(1))
     with pytest.raises(InputError, match="the constraints changed"):

@@ -33,10 +33,12 @@ class Output(NamedTuple):
 
 
 def find_noisy_outputs(context: SearchContext) -> Rows:
-    """Return a mask of the objectives and then the constraints. Declared noise applies to all."""
-    count = context.domain.objective_count + context.ordering.layout.size
-    mask: Rows = context.signals.get("noisy_outputs", context.composition.noise is not None)
-    return np.broadcast_to(mask, count)
+    """Return a mask of the objectives and constraints. Declared noise is in the objectives."""
+    count = context.domain.objective_count
+    is_objective = np.arange(count + context.ordering.layout.size) < count
+    default = is_objective & (context.composition.noise is not None)
+    mask: Rows = context.signals.get("noisy_outputs", default)
+    return mask
 
 
 def find_violated_constraints(rows: Evaluations, context: SearchContext) -> Rows:
