@@ -1,10 +1,10 @@
 """Describe a problem for the store, compare two descriptions, and rebuild the arguments."""
 
 import json
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-lazy from scipy.optimize import LinearConstraint
 
 from esker.composition.composition import Composition
 from esker.composition.registry import registry
@@ -97,7 +97,10 @@ def build_optimizer_arguments(stored: dict[str, Any]) -> dict[str, Any]:
     if name := stored.get("objective_name"):
         arguments["objectives"] = {name: "max" if stored["maximize"] else "min"}
     if blocks := stored.get("linear_constraints"):
-        arguments["constraints"] = [LinearConstraint(*block) for block in blocks]
+        # Importing scipy's class would take a third of a command's time.
+        arguments["constraints"] = [
+            SimpleNamespace(A=a, lb=low, ub=high) for a, low, high in blocks
+        ]
     if variables.tree:
         arguments["x0"] = variables.from_json(stored["x0"])
     if not space:
