@@ -53,13 +53,13 @@ class Session:
         self.read_all_evaluations: Callable[[], Evaluations] | None = None  # likewise
         self.store_path: Any = None  # likewise
         self.earlier_evaluations: list[Any] = []  # the pairs (x, evaluation) of `initial`
-        self.sample = EvaluationSample(*(run.tracker.archive.tables if run.tracker.archive else ()))
+        self.width, archive = len(run.context.initial.point), run.tracker.archive
+        self.sample = EvaluationSample(self.width, archive.tables if archive else ())
         self.has_fixed_values = False  # in the latest `ask`
         self.notes: list[str] = []  # sentences for the result's message
         self.evaluation_times: dict[int, tuple[float, float]] = {}  # by id: start and end time
         self.has_actual_points = False  # during a `tell` with `actual`
         self.uses_point_ids = False  # then `tell` need not recognise decoded points
-        self.width = len(run.context.initial.point)
         # While the only pending points are one whole batch, they need no routes. Its selections
         # are None if it came directly from a plain loop.
         self._batch: tuple[Points, list[Selection] | None] | None = None
@@ -209,7 +209,7 @@ class Session:
         tables = [evaluations[:row], corrected, evaluations[row + 1 :]]
         evaluations = Evaluations.concatenate(tables).sort_by_id().fill_constraints(layout.size)
         problem.replace_observations(evaluations)
-        self.sample = EvaluationSample(evaluations)
+        self.sample = EvaluationSample(self.width, [evaluations])
         is_failure = (evaluations.values == np.inf) & (np.array(evaluations.ids) >= 0)
         self.tracker.failure_count = int(is_failure.sum())
         rebuilding.replace_evaluations(run, self.pending, evaluations)
@@ -252,7 +252,7 @@ class Session:
         self._pending, self.notes = PendingPoints(self._pending.next_id), []
         self.stop = self.restored_stop = self.first_error = self._batch = None
         self.problem.clear_observations()
-        self.sample = EvaluationSample()
+        self.sample = EvaluationSample(self.width)
         self.history = self.observers[0] = self.history.create_empty_copy()
         self.run.reset(self.run.context.initial.move_to(start)._replace(shift=shift))
         rebuilding.allow_corrections(self.run)

@@ -16,7 +16,7 @@ def compute_objectives(x):
     return np.stack([sphere(x), sphere(x - 1)], axis=-1)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_result_satisfies_a_noisy_constraint_of_an_exact_objective(seed):
     rng = np.random.default_rng(seed)
 

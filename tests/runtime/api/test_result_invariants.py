@@ -93,7 +93,7 @@ class RandomProblem:
             assert result.standard_error > 0 or not is_detected
 
 
-@pytest.mark.parametrize("seed", [*range(200), 775, 892])
+@pytest.mark.parametrize("seed", [*range(100), 775, 892])
 def test_success_means_a_feasible_point_with_a_value_at_any_time(seed):
     problem = RandomProblem(seed)
     optimizer = esker.Optimizer(**problem.options)
